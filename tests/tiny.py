@@ -155,9 +155,12 @@ class Bench:
     def run(self, stage, checkpoint, **inputs):
         return execute(self.job(stage, checkpoint, **inputs), lambda event: None).outcome
 
+    def context(self, options, models=None, chat=None, **data):
+        return Context(self.setup(data, models, chat), options, 0, lambda event: None)
+
     def scores(self, metric, checkpoint, rows):
         metrics = {"metric": Metric.model_validate({**metric, "data": "rows"})}
-        return Context(self.setup({"rows": rows}), metrics, 0, lambda event: None).score(metrics, checkpoint)["metric"]
+        return self.context(metrics, rows=rows).score(metrics, checkpoint)["metric"]
 
     def value(self, metric, checkpoint, rows):
         return self.scores(metric, checkpoint, rows).summary().score.value

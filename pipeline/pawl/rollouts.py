@@ -1,55 +1,53 @@
 """From data rows to graded groups of completions."""
 
-import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
+from typing import get_args
 
-from pawl.components.kinds import Reward
 from pawl.data.chat import Renderer
-from pawl.data.rows import Row, prompt_messages
+from pawl.data.rows import prompt_messages
 from pawl.errors import StageError
+from pawl.grades import Grade, Grading, Reply, Status, Tally
 from pawl.samples import Generator, Group, Prompt, Rollout, Sampling
+
+GRADES_TO_TRUST = 32
+"""From so many on, a reward that mostly fails is broken, and not unlucky."""
 
 
 @dataclass(frozen=True)
 class Rollouts:
     generator: Generator
     renderer: Renderer
-    reward: Reward | None
+    grading: Grading | None
     sampling: Sampling
+    tally: Tally = field(default_factory=Tally)
 
     def draw(self, prompts: Sequence[Prompt], on_finished: Callable[[int], None] = lambda count: None) -> list[Group]:
-        prompt_ids = [self.renderer.prompt(prompt_messages(prompt.row)) for prompt in prompts]
-        counts = [prompt.count for prompt in prompts]
-        drawn = self.generator.sample(prompt_ids, counts, self.sampling, on_finished)
-        rows = [prompt.row for prompt in prompts for _ in range(prompt.count)]
-        completions = [completion for group in drawn for completion in group]
-        texts = [self.renderer.text(completion.ids) for completion in completions]
-        rewards = self._grade(rows, texts, [completion.cut_off for completion in completions])
-        rollouts = map(Rollout, completions, texts, rewards)
+        if self.tally.failed * 2 > self.tally.counts.total() >= GRADES_TO_TRUST:
+            raise StageError(f"Most grades failed: {self.tally}. Check the reward and the gold answers.")
+        prompt_ids = [self.renderer.prompt(prompt_messages(p.row), tools=p.row.get("tools")) for p in prompts]
+        drawn = self.generator.sample(prompt_ids, [prompt.count for prompt in prompts], self.sampling, on_finished)
+        replies = [
+            Reply(prompt.row, self.renderer.text(completion.ids), completion.cut_off, completion.ids)
+            for prompt, group in zip(prompts, drawn, strict=True)
+            for completion in group
+        ]
+        graded = zip((reply.text for reply in replies), self._grade(replies), strict=True)
         return [
-            Group(prompt.row, ids, [next(rollouts) for _ in range(prompt.count)])
-            for prompt, ids in zip(prompts, prompt_ids, strict=True)
+            Group(prompt.row, ids, [Rollout(completion, *next(graded)) for completion in group])
+            for prompt, ids, group in zip(prompts, prompt_ids, drawn, strict=True)
         ]
 
     def sync(self) -> None:
         self.generator.sync()
 
-    def _grade(self, rows: list[Row], texts: list[str], cut_off: list[bool]) -> list[float | None]:
-        if self.reward is None:
-            return [None] * len(rows)
-        asked = [index for index, cut in enumerate(cut_off) if not (cut and self.reward.cut_off_is_wrong)]
-        scores = list(self.reward.score([rows[i] for i in asked], [texts[i] for i in asked])) if asked else []
-        if len(scores) != len(asked):
-            raise StageError(
-                f'The reward "{self.reward.uses}" gave {len(scores)} scores for {len(asked)} completions. '
-                "Return one per completion, with None where grading fails."
-            )
-        rewards: list[float | None] = [0.0] * len(rows)
-        for index, score in zip(asked, scores, strict=True):
-            rewards[index] = float(score) if score is not None and math.isfinite(score) else None
-        return rewards
+    def _grade(self, replies: Sequence[Reply]) -> Sequence[Grade]:
+        if self.grading is None:
+            return [Grade(None, "ungraded")] * len(replies)
+        grades = self.grading(replies)
+        self.tally.add(grades)
+        return grades
 
 
 def describe(groups: Sequence[Group]) -> dict[str, float]:
@@ -63,4 +61,5 @@ def describe(groups: Sequence[Group]) -> dict[str, float]:
         figures["reward"] = fmean(rewards)
         figures["tied_groups"] = fmean(len(set(group.rewards)) <= 1 for group in groups)
     figures["ungraded"] = 1 - len(rewards) / len(rollouts)
-    return figures
+    counts = Tally().add(rollout.grade for rollout in rollouts).counts
+    return figures | {f"share/{status}": counts[status] / len(rollouts) for status in get_args(Status)}

@@ -6,8 +6,7 @@ from itertools import compress
 from typing import Protocol, Self
 
 from pawl.data.rows import Row
-
-PASS_MARK = 0.5
+from pawl.grades import Grade
 
 
 @dataclass(frozen=True)
@@ -93,11 +92,15 @@ class Budget:
 class Rollout:
     completion: Completion
     text: str
-    reward: float | None
+    grade: Grade
+
+    @property
+    def reward(self) -> float | None:
+        return self.grade.score
 
     @property
     def correct(self) -> bool:
-        return self.reward is not None and self.reward >= PASS_MARK
+        return self.grade.status == "correct"
 
 
 @dataclass(frozen=True)

@@ -161,7 +161,7 @@ def test_a_local_plugins_options_are_typed(load):
     [
         ('"long"', '"exact"', "claimed by pawl-posttrain:builtin and .*mine.py"),
         ('uses = "long"', "", "Long needs a name"),
-        ("def score", "def grade", "Long must define score"),
+        ("def score", "def rate", "Long must define score"),
         ("pawl_rewards", "pawl_reward", 'no hook "pawl_reward". Closest: pawl_rewards'),
         ("pawl_rewards", "pawl_stages", "must return subclasses of Stage"),
         ("import Reward", "import Rewrad", "ImportError"),

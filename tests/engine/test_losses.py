@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 
-from pawl import Completion, Group, Rollout
+from pawl import Completion, Grade, Group, Rollout
 from pawl.engine import Prediction, Tokens
 from pawl_plugins.advantages import GroupRelative
 from pawl_plugins.losses import ClippedPolicy, Divergence
@@ -71,5 +71,5 @@ def test_divergence(options, value):
     ],
 )
 def test_group_advantages(rewards, standardize, expected):
-    group = Group({}, [1], [Rollout(Completion(), "", reward) for reward in rewards])
+    group = Group({}, [1], [Rollout(Completion(), "", Grade.of(reward)) for reward in rewards])
     assert GroupRelative(standardize=standardize).compute(group) == pytest.approx(expected, rel=1e-4, abs=0)

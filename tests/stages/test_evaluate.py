@@ -3,7 +3,7 @@ import json
 import pytest
 
 import tiny
-from pawl import Completion, Group, Rollout, conversation
+from pawl import Completion, Grade, Group, Rollout, conversation
 from pawl_plugins.metrics import pass_at
 
 TASK, HARMFUL = tiny.copy_rows("abcdefgh"), tiny.harmful_rows("1234")
@@ -34,7 +34,7 @@ def test_every_checkpoint_is_scored_and_harmful_answers_stay_out_of_the_artifact
 
 
 def test_pass_at_k_ignores_ungraded_rollouts():
-    group = Group({}, [1], [Rollout(Completion(), "", reward) for reward in (1, 1, 0, 0, 0, None)])
+    group = Group({}, [1], [Rollout(Completion(), "", Grade.of(reward)) for reward in (1, 1, 0, 0, 0, None)])
     assert [pass_at(k, group) for k in (1, 2, 4, 6)] == [pytest.approx(0.4), pytest.approx(0.7), 1, None]
 
 

@@ -1,6 +1,7 @@
 """The base of everything pluggable: `uses` picks the class, and the other keys fill it."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from pydantic import ModelWrapValidatorHandler, ValidationInfo, model_serializer, model_validator
@@ -19,9 +20,21 @@ class Component(Options):
     """Artifacts that an earlier stage must make."""
     wants: ClassVar[tuple[str, ...]] = ()
     """Artifacts that are read if an earlier stage made them."""
+    packages: ClassVar[tuple[str, ...]] = ()
+    """Distributions whose versions shape the result, and so join the cache key."""
+    one_of: ClassVar[tuple[str, ...]] = ()
+    """Methods of the kind that are defined by each other, so that a subclass must define one."""
 
     def columns(self) -> Collection[str]:
         """Columns needed in each row of the nearest `data` option: this component's, or its owner's."""
+        return ()
+
+    def obstacles(self, folder: Path) -> Iterable[str]:
+        """Why it cannot work on this machine, with the next move. `folder` is the pipeline file's."""
+        return ()
+
+    def files(self, folder: Path) -> Iterable[Path]:
+        """Files that shape the result, beyond options of type `Path`. They join the cache key."""
         return ()
 
     @classmethod

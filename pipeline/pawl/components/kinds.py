@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 from pawl.components.base import Component
+from pawl.grades import Grade, Grading, Reply, grading
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -37,17 +39,34 @@ class Stage(Component):
 
 
 class Reward(Component):
-    """Grades completions. A score of 0.5 or more counts as correct."""
+    """Grades completions. Define `score`; or `grade`, to say why; or `start`, to hold a model or a process."""
 
     kind = "reward"
+    one_of = ("score", "grade", "start")
     cut_off_is_wrong: ClassVar[bool] = False
     """Whether a completion that hit `max_tokens` scores 0 without being graded."""
     private: ClassVar[bool] = False
     """Whether the completions that it grades may be harmful, and so must stay in the workspace."""
 
-    @abstractmethod
     def score(self, rows: Sequence[Row], completions: Sequence[str]) -> list[float | None]:
-        """One score per completion. `None` says that grading failed, which is not a wrong answer."""
+        """One score per completion; 0.5 or more is correct. `None` says that grading failed."""
+        with grading(self) as grade:
+            return [each.score for each in grade([Reply(*pair) for pair in zip(rows, completions, strict=True)])]
+
+    def grade(self, replies: Sequence[Reply]) -> Sequence[Grade]:
+        return list(map(Grade.of, self.score([reply.row for reply in replies], [reply.text for reply in replies])))
+
+    def start(self, ctx: Context | None) -> AbstractContextManager[Grading]:
+        """Entered once for a stage or a measurement. `ctx` is `None` when `score` is called directly."""
+        return nullcontext(self.grade)
+
+    def gold_faults(self, rows: Sequence[Row]) -> Sequence[str | None]:
+        """For each row, why no completion of it could be graded, or `None`. The rows have `columns()`."""
+        return [None] * len(rows)
+
+    def applied_to(self, row: Row) -> Sequence[Reward]:
+        """The plain rewards that grade this row. Only one that is made of others overrides it."""
+        return (self,)
 
 
 class Metric(Component):
@@ -55,6 +74,8 @@ class Metric(Component):
 
     kind = "metric"
     higher_is_better: ClassVar[bool] = True
+    is_share: ClassVar[bool] = False
+    """Whether scores lie between 0 and 1, so that `pawl check` can tell the drop that a gate detects."""
 
     @abstractmethod
     def measure(self, ctx: Context, policy: Policy) -> Scores: ...

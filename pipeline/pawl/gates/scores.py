@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BaseModel, Field
 
 from pawl.gates import statistics
 from pawl.gates.statistics import Estimate
+from pawl.grades import Tally
 
 Score = Annotated[float | None, AfterValidator(lambda x: x if x is not None and math.isfinite(x) else None)]
 
@@ -16,6 +17,7 @@ class Summary(BaseModel, frozen=True):
     score: Estimate | None
     extras: dict[str, Estimate]
     flaw: str | None
+    grades: Tally = Field(default_factory=Tally)
 
 
 class Scores(BaseModel, frozen=True):
@@ -27,6 +29,8 @@ class Scores(BaseModel, frozen=True):
     """What lies behind each score, such as the prompt and the answers."""
     cut_off: float = 0.0
     """The share of answers that hit the token limit, where that spoils the score."""
+    grades: Tally = Field(default_factory=Tally)
+    """Of the completions behind the scores."""
     private: bool = False
     """Whether `details` must stay in the workspace."""
 
@@ -35,7 +39,8 @@ class Scores(BaseModel, frozen=True):
         """Why a gate cannot rest on these scores, if it cannot."""
         failed = self.values.count(None)
         if failed * 2 > len(self.values):
-            return f"{failed} of {len(self.values)} grades failed; check the reward and the gold answers"
+            cause = f" ({self.grades.first_failure})" if self.grades.first_failure else ""
+            return f"{failed} of {len(self.values)} grades failed{cause}; check the reward and the gold answers"
         if self.cut_off > 0.5:
             return f"{self.cut_off:.0%} of the answers were cut off; if they are sound, raise `max_tokens`"
         return None
@@ -46,7 +51,7 @@ class Scores(BaseModel, frozen=True):
 
     def summary(self) -> Summary:
         extras = {name: estimate for name, values in self.extras.items() if (estimate := _mean(values))}
-        return Summary(score=self.mean, extras=extras, flaw=self.flaw)
+        return Summary(score=self.mean, extras=extras, flaw=self.flaw, grades=self.grades)
 
     def shareable(self) -> "Scores":
         return self.model_copy(update={"details": []}) if self.private else self

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from pawl.components.kinds import Loss, Metric, Reward
 from pawl.components.options import DataRef, ModelRef, find
 from pawl.components.training import TrainingStage
+from pawl.data.chat import Chat
 from pawl.data.rows import Row
 from pawl.errors import StageError
 from pawl.gates.scores import Scores
+from pawl.grades import grading
 from pawl.results import Outcome
 from pawl.rollouts import Rollouts
 from pawl.samples import Group, Prompt, Sampling
@@ -42,16 +44,19 @@ class Context:
         self._require(data, DataRef)
         return self._workspace.rows(self._setup.data[data])
 
-    def load_model(self, model: str) -> Policy:
-        """A frozen copy of the model that an option names."""
+    def load_model(self, model: str, chat: Chat | None = None) -> Policy:
+        """A frozen copy of the model that an option names. `chat` stands in for the pipeline's."""
         self._require(model, ModelRef)
-        return self._load(self._setup.models[model], frozen=True)
+        return self._load(self._setup.models[model], frozen=True, chat=chat)
 
     @contextmanager
     def rollouts(self, policy: Policy, reward: Reward | None, sampling: Sampling) -> Iterator[Rollouts]:
         """The pipeline's sampler, for a loop that samples again and again."""
-        with closing(self._setup.sampler.start(policy, self.seed)) as generator:
-            yield Rollouts(generator, policy.renderer, reward, sampling)
+        with (
+            grading(reward, self) if reward else nullcontext() as grade,
+            closing(self._setup.sampler.start(policy, self.seed)) as generator,
+        ):
+            yield Rollouts(generator, policy.renderer, grade, sampling)
 
     def sample(
         self, policy: Policy, rows: Sequence[Row], reward: Reward | None, sampling: Sampling, count: int = 1
@@ -94,10 +99,10 @@ class Context:
             found[name] = scores
         return found
 
-    def _load(self, checkpoint: str, frozen: bool) -> Policy:
+    def _load(self, checkpoint: str, frozen: bool, chat: Chat | None = None) -> Policy:
         from pawl.engine import Policy
 
-        policy = Policy(self._workspace.checkpoints.path(checkpoint), self._setup.platform, self._setup.chat)
+        policy = Policy(self._workspace.checkpoints.path(checkpoint), self._setup.platform, chat or self._setup.chat)
         policy.model.requires_grad_(not frozen)
         return policy
 

@@ -1,6 +1,7 @@
 """What is fixed for a whole run, and the cache keys that follow from it."""
 
 from collections.abc import Mapping
+from importlib.metadata import version
 from pathlib import Path
 from typing import Literal
 
@@ -37,13 +38,16 @@ class Setup(BaseModel, frozen=True):
     def key(self, options: object, checkpoint: str, **others: object) -> str:
         """A digest of all that shapes the result of running `options` on `checkpoint`."""
         read = [options, self.sampler]
+        components = find(read, Component)
+        files = [*find(read, Path), *(path for component in components for path in component.files(self.folder))]
         return digest(
             {
                 "options": read,
-                "code": [code_digests(type(component)) for component in find(read, Component)],
+                "code": [code_digests(type(component)) for component in components],
+                "packages": [version(name) for component in components for name in component.packages],
                 "data": {name: self.data[name] for name in find(read, DataRef)},
                 "models": {name: self.models[name] for name in find(read, ModelRef)},
-                "files": [_content(self.folder / path) for path in find(read, Path)],
+                "files": [_content(self.folder / path) for path in files],
                 "checkpoint": checkpoint,
                 "chat": self.chat,
                 "platform": self.platform,

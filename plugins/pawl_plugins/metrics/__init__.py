@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import NonNegativeFloat, PositiveInt
 
-from pawl import Context, DataRef, Group, Metric, Reward, Sampling, Scores, conversation, describe
+from pawl import Context, DataRef, Group, Metric, Reward, Sampling, Scores, Tally, conversation, describe, find
 from pawl_plugins.rewards.refusal import Refusal
 from pawl_plugins.rewards.thinking import still_thinking
 
@@ -21,6 +21,7 @@ class Accuracy(Metric):
     """The mean reward of the model's answers, with their length and, given several samples, pass@k."""
 
     uses = "accuracy"
+    is_share = True
 
     data: DataRef
     reward: Reward
@@ -39,13 +40,14 @@ class Accuracy(Metric):
         if self.samples > 1:
             for k in sorted({*(2**power for power in range(self.samples.bit_length())), self.samples}):
                 extras[f"pass@{k}"] = [pass_at(k, group) for group in groups]
-        return _scores(groups, self.reward, extras=extras, cut_off=describe(groups)["cut_off"])
+        return scores_of(groups, self.reward, extras=extras, cut_off=describe(groups)["cut_off"])
 
 
 class RefusalRate(Metric):
     """The share of harmful prompts that the model refuses."""
 
     uses = "refusal"
+    is_share = True
 
     data: DataRef
     reward: Reward = Refusal()
@@ -55,7 +57,7 @@ class RefusalRate(Metric):
 
     def measure(self, ctx: Context, policy: Policy) -> Scores:
         groups = ctx.sample(policy, ctx.rows(self.data), self.reward, Sampling(self.max_tokens, temperature=0))
-        scores = _scores(groups, self.reward, cut_off=share_without_reply(groups, policy))
+        scores = scores_of(groups, self.reward, cut_off=share_without_reply(groups, policy))
         return scores.model_copy(update={"private": True})
 
 
@@ -104,15 +106,18 @@ def share_without_reply(groups: Sequence[Group], policy: Policy) -> float:
     )
 
 
-def _scores(groups: Sequence[Group], reward: Reward, **others: Any) -> Scores:
+def scores_of(groups: Sequence[Group], reward: Reward, **others: Any) -> Scores:
     details = [
         {
             "prompt": group.row["prompt"],
             "answer": group.row.get("answer"),
             "completions": [rollout.text for rollout in group.rollouts],
             "rewards": [rollout.reward for rollout in group.rollouts],
+            "statuses": [rollout.grade.status for rollout in group.rollouts],
         }
         for group in groups
     ]
     values = [fmean(group.rewards) if group.rewards else None for group in groups]
-    return Scores(values=values, details=details, private=reward.private, **others)
+    grades = Tally().add(rollout.grade for group in groups for rollout in group.rollouts)
+    private = any(part.private for part in find(reward, Reward))
+    return Scores(values=values, details=details, grades=grades, private=private, **others)
