@@ -137,7 +137,7 @@ class Bench:
             chat=Chat(**chat or {}),
             sampler="torch",
             platform=Platform(device=DEVICE, precision=self.precision),
-            data={name: self.workspace.put_rows(rows) for name, rows in data.items()},
+            data={name: self.workspace.data.put((name, row) for row in rows) for name, rows in data.items()},
             models=models or {},
         )
 

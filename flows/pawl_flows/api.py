@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,10 +11,17 @@ from pawl_flows.environment import apply_defaults
 
 if TYPE_CHECKING:
     from pawl import RunResult
+    from pawl.check.grade import Graded
+    from pawl.check.preview import Preview
+    from pawl.check.report import Report
+    from pawl.config.plan import PipelineSource
+
+GOLDS_TRIED_BY_A_RUN = 1000
+"""Enough to find a wrong column. A check tries them all."""
 
 
 def run_pipeline(
-    path_or_spec: str | Path | Mapping[str, Any],
+    path_or_spec: PipelineSource,
     *,
     overrides: Sequence[str] = (),
     until: str | None = None,
@@ -26,6 +34,8 @@ def run_pipeline(
     """
     # Imported in steps, so that `--help` and a bad file answer without waiting for Prefect.
     apply_defaults()
+    from pawl.check.data import check_data
+    from pawl.config.findings import refuse
     from pawl.config.plan import load_plan
     from pawl.errors import InputError, unknown
     from pawl.store.workspace import Workspace
@@ -39,12 +49,57 @@ def run_pipeline(
     from pawl_flows.progress import Display
 
     with Display(enabled=progress) as display:
+        display.show("data", "reading")
+        workspace = Workspace()
+        data, findings = check_data(plan, workspace, GOLDS_TRIED_BY_A_RUN)
+        refuse(findings)
+        display.show("run", "starting Prefect and MLflow")
+
+        from pawl.run.inputs import Checked
         from pawl.run.run import Run
         from pawl_flows.flow import run_flow
         from pawl_flows.orchestrator import orchestrator
 
-        workspace = Workspace()
         with orchestrator(workspace) as wait_until_ready:
-            run = Run(plan, workspace, releasing=release and until is None, watcher=display.on_event)
+            run = Run(plan, Checked(data, findings), workspace, release and until is None, display.on_event)
             run_flow(run, entries, display, wait_until_ready)
     return run.result
+
+
+def check_pipeline(path_or_spec: PipelineSource, *, overrides: Sequence[str] = (), progress: bool = True) -> Report:
+    """Every fault and estimate, without loading weights. Faults raise nothing: the report's `ok` is then false."""
+    apply_defaults()
+    from pawl.check.report import check
+    from pawl_flows.progress import Display
+
+    with Display(enabled=progress) as display:
+        display.show("data", "reading")
+        return check(path_or_spec, overrides, partial(display.on_event, "data"))
+
+
+def preview_data(
+    path_or_spec: PipelineSource,
+    data: str | None = None,
+    *,
+    rows: int = 3,
+    overrides: Sequence[str] = (),
+    progress: bool = True,
+) -> Preview:
+    """The first rows of an entry of `data` as the model will see them, and figures of all of them."""
+    apply_defaults()
+    from pawl.check.preview import preview
+    from pawl_flows.progress import Display
+
+    with Display(enabled=progress) as display:
+        display.show("data", "reading")
+        return preview(path_or_spec, overrides, data, rows, partial(display.on_event, "data"))
+
+
+def grade_rows(
+    path: str | Path, reward: Any, *, columns: Mapping[str, str] | None = None, plugins: Sequence[str | Path] = ()
+) -> Graded:
+    """Run a reward, written as in a pipeline file, on the completions in a data file."""
+    apply_defaults()
+    from pawl.check.grade import grade_file
+
+    return grade_file(str(path), reward, columns or {}, list(map(Path, plugins)))

@@ -41,7 +41,7 @@ class Display:
             refresh_per_second=4,
             disable=not self._console.is_terminal,
         )
-        self._bar = self._bars.add_task("starting Prefect and MLflow", total=None, detail="")
+        self._bar = self._bars.add_task("starting", total=None, detail="")
         self._warnings = _Warnings(self._console)
         self._figures = ""
         self._started_at = self._printed_at = time.monotonic()

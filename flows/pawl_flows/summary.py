@@ -3,7 +3,7 @@
 import re
 import shlex
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from rich import box
@@ -41,15 +41,24 @@ def print_summary(result: RunResult, console: Console) -> None:
     for name, attempt in attempts.items():
         if attempt.evaluations:
             console.print(_evaluation_table(name, attempt.evaluations))
-    for line in [*_remarks(attempts), "", *_ending(result)]:
+    for line in [
+        *map(str, result.findings),
+        *_failed_grades("base", result.base_scores),
+        *_remarks(attempts),
+        "",
+        *_ending(result),
+    ]:
         console.print(Text(printable(line)), soft_wrap=True)
 
 
-def _table(*headers: str, title: str | None = None) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, title=title, title_justify="left", pad_edge=False)
+def table(headers: Iterable[str], rows: Iterable[Iterable[str | Text]], title: str | None = None) -> Table:
+    """Cells are shown as they are, and never read as markup."""
+    built = Table(box=box.SIMPLE_HEAD, title=title, title_justify="left", pad_edge=False)
     for header in headers:
-        table.add_column(header, overflow="fold")
-    return table
+        built.add_column(header, overflow="fold")
+    for row in rows:
+        built.add_row(*(Text(printable(cell)) if isinstance(cell, str) else cell for cell in row))
+    return built
 
 
 def _stage_table(result: RunResult, attempts: dict[str, AttemptResult]) -> Table:
@@ -57,36 +66,37 @@ def _stage_table(result: RunResult, attempts: dict[str, AttemptResult]) -> Table
         found = values(scores)
         return ["-" if found.get(name) is None else f"{found[name]:.3f}" for name in result.base_scores]
 
-    table = _table("stage", *result.base_scores, "verdict", "time")
-    table.add_row("base", *cells(result.base_scores))
-    for name, attempt in attempts.items():
-        table.add_row(name, *cells(attempt.scores), verdict_of(attempt), f"{attempt.seconds:.0f} s")
-    for stage in result.stages:
-        if stage.status == "skipped":
-            table.add_row(stage.name, *cells({}), Text("skipped", "dim"))
-    return table
+    rows: list[list[str | Text]] = [["base", *cells(result.base_scores)]]
+    rows += [[name, *cells(each.scores), verdict_of(each), f"{each.seconds:.0f} s"] for name, each in attempts.items()]
+    rows += [[stage.name, *cells({}), Text("skipped", "dim")] for stage in result.stages if stage.status == "skipped"]
+    return table(["stage", *result.base_scores, "verdict", "time"], rows)
 
 
 def _evaluation_table(name: str, evaluations: dict[str, Summaries]) -> Table:
-    table = _table("metric", "checkpoint", "score [95% interval]", "also", title=f" {name}")
+    rows = []
     for metric in dict.fromkeys(metric for scores in evaluations.values() for metric in scores):
         shown = {checkpoint: scores[metric] for checkpoint, scores in evaluations.items() if metric in scores}
         for index, (checkpoint, summary) in enumerate(shown.items()):
             extras = [f"{extra} {estimate.value:.3g}" for extra, estimate in summary.extras.items()]
-            also = ", ".join([*extras, *filter(None, [summary.flaw])])
-            row = ["" if index else metric, checkpoint, _with_interval(summary.score), also]
-            table.add_row(*(Text(printable(cell)) for cell in row))
-    return table
+            failed = [f"{summary.grades.failed} without a score"] if summary.grades.failed else []
+            also = ", ".join([*extras, *failed, *filter(None, [summary.flaw])])
+            rows.append(["" if index else metric, checkpoint, _with_interval(summary.score), also])
+    return table(["metric", "checkpoint", "score [95% interval]", "also"], rows, title=f" {name}")
 
 
 def _with_interval(score: Estimate | None) -> str:
     return f"{score.value:.3f} [{score.low:.3f}, {score.high:.3f}]" if score else "-"
 
 
+def _failed_grades(name: str, scores: Summaries) -> Iterator[str]:
+    return (f"{name}: grades of {metric}: {each.grades}." for metric, each in scores.items() if each.grades.failed)
+
+
 def _remarks(attempts: dict[str, AttemptResult]) -> Iterator[str]:
     for name, attempt in attempts.items():
         flags = [f"{verdict.reason}." for verdict in attempt.verdicts if verdict.status == "inconclusive"]
         yield from (f"{name}: {remark}" for remark in [*attempt.notes, *flags])
+        yield from _failed_grades(name, attempt.scores)
         if attempt.reason:
             yield f"{name} was rolled back: {attempt.reason}"
             if not attempt.verdicts:

@@ -5,16 +5,20 @@ from pawl.components.kinds import Advantage, Loss, Metric, Reward, Sampler, Sche
 from pawl.components.options import DataRef, ModelRef, Name, Options, find
 from pawl.components.training import Lora, TrainingStage
 from pawl.data.chat import Chat
-from pawl.data.rows import Row, batches, conversation, prompt_messages
+from pawl.data.rows import SOURCE, TYPED_ANSWER, Message, Row, conversation, prompt_messages
+from pawl.data.views import View, batches
 from pawl.errors import InputError, PawlError, StageError
 from pawl.gates.scores import Scores
-from pawl.grades import Grade, Grading, Reply, Tally, grading
+from pawl.grades import Grade, Grading, Reply, Tally, grade_in_parts, grading, without_quoting
+from pawl.processes import child, exit_with_parent
 from pawl.results import RunResult, StageResult
 from pawl.rollouts import describe
 from pawl.samples import Budget, Completion, Generator, Group, Prompt, Rollout, Sample, Sampling
 from pawl.worker.context import Context, StageContext
 
 __all__ = [
+    "SOURCE",
+    "TYPED_ANSWER",
     "Advantage",
     "Budget",
     "Chat",
@@ -28,6 +32,7 @@ __all__ = [
     "InputError",
     "Lora",
     "Loss",
+    "Message",
     "Metric",
     "ModelRef",
     "Name",
@@ -50,11 +55,16 @@ __all__ = [
     "StageResult",
     "Tally",
     "TrainingStage",
+    "View",
     "batches",
+    "child",
     "conversation",
     "describe",
+    "exit_with_parent",
     "find",
+    "grade_in_parts",
     "grading",
     "hookimpl",
     "prompt_messages",
+    "without_quoting",
 ]

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from pawl.worker.context import Context
 
 PASS_MARK = 0.5
+QUOTE_LENGTH = 16
 Status = Literal["correct", "wrong", "unreadable", "cut_off", "timed_out", "crashed", "bad_gold", "ungraded"]
 
 
@@ -71,6 +72,9 @@ class Tally:
                 self.first_failure = self.first_failure or grade.reason
         return self
 
+    def __add__(self, other: Tally) -> Tally:
+        return Tally(self.counts + other.counts, self.failed + other.failed, self.first_failure or other.first_failure)
+
     def __str__(self) -> str:
         counts = ", ".join(f"{count:,} {status.replace('_', ' ')}" for status, count in self.counts.most_common())
         return (
@@ -94,6 +98,14 @@ def grade_in_parts(replies: Sequence[Reply], gradings: Sequence[Grading]) -> lis
     return [next(grades[chosen]) for chosen in gradings]
 
 
+def without_quoting(error: BaseException, completions: Sequence[str]) -> str:
+    """An error with its message, unless that repeats a completion, which may be one that must stay private."""
+    message = str(error)[:200]
+    pieces = [message[start : start + QUOTE_LENGTH] for start in range(len(message) - QUOTE_LENGTH + 1)]
+    quotes = any(piece in completion for completion in completions for piece in pieces)
+    return type(error).__name__ + ("" if quotes or not message else f": {message}")
+
+
 def _grade_finished(reward: Reward, started: Grading, replies: Sequence[Reply]) -> list[Grade]:
     guarded = partial(_guarded, reward.uses, started)
     return grade_in_parts(replies, [_cut_off if r.cut_off and reward.cut_off_is_wrong else guarded for r in replies])
@@ -111,7 +123,7 @@ def _guarded(name: str, started: Grading, replies: Sequence[Reply]) -> Sequence[
     except (Exception, SystemExit) as error:
         if len(replies) > 1:
             return [grade for reply in replies for grade in _guarded(name, started, [reply])]
-        reason = f"{name} raised {type(error).__name__}: {error}"[:300]
+        reason = f"{name} raised {without_quoting(error, [replies[0].text])}"
         return [Grade(None, "timed_out" if isinstance(error, TimeoutError) else "crashed", reason)]
     if len(grades) != len(replies):
         raise StageError(

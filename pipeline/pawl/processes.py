@@ -9,19 +9,23 @@ import subprocess
 import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 
 @contextmanager
 def child(
-    module: str, arguments: Sequence[str], log: Path, defaults: Mapping[str, str], **popen_options: Any
+    module: str, arguments: Sequence[str], log: Path | None, defaults: Mapping[str, str], **popen_options: Any
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """Run `python -m module`, which must call `exit_with_parent`. `defaults` fill gaps in the environment."""
-    log.parent.mkdir(parents=True, exist_ok=True)
+    """Run `python -m module`, which must call `exit_with_parent`. `defaults` fill gaps in the environment.
+
+    Its output goes to `log`, or else to standard error.
+    """
+    if log:
+        log.parent.mkdir(parents=True, exist_ok=True)
     with (
-        log.open("ab") as output,
+        log.open("ab") if log else nullcontext(2) as output,
         subprocess.Popen(
             # -P keeps a user's `random.py` in the working folder from shadowing the real one.
             [sys.executable, "-P", "-u", "-m", module, *arguments],

@@ -5,8 +5,11 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from pawl.config.findings import Finding
 from pawl.gates.scores import Summary
 from pawl.gates.verdicts import Verdict
+from pawl.store.rows import DataSet
+from pawl.store.tokens import Tokenized
 
 Summaries = dict[str, Summary]
 """By the name of the metric."""
@@ -24,6 +27,22 @@ class Outcome(BaseModel, ser_json_inf_nan="constants"):
     """The figures of each step."""
     evaluations: dict[str, Summaries] = Field(default_factory=dict)
     """By the name of the checkpoint."""
+
+
+class ModelSize(BaseModel, frozen=True):
+    parameters: int
+    layers: int
+    hidden: int
+    intermediate: int
+    key_values_per_token: int
+    context: int
+
+
+class Inspection(BaseModel, frozen=True):
+    """A model's size, and how the data that it was shown comes out."""
+
+    size: ModelSize
+    tokenized: list[Tokenized]
 
 
 class AttemptResult(BaseModel):
@@ -74,6 +93,9 @@ class RunResult(BaseModel):
     reason: str | None = None
     checkpoint: Checkpoint
     """The head."""
+    data: dict[str, DataSet] = Field(default_factory=dict)
+    findings: list[Finding] = Field(default_factory=list)
+    """What the checks before the run had to say."""
     base_scores: Summaries = Field(default_factory=dict)
     stages: list[StageResult]
     release: ReleaseResult | None = None

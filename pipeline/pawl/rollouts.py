@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import get_args
 
-from pawl.data.chat import Renderer
+from pawl.data.renderer import Renderer
 from pawl.data.rows import prompt_messages
 from pawl.errors import StageError
 from pawl.grades import Grade, Grading, Reply, Status, Tally

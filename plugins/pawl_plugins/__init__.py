@@ -4,7 +4,9 @@ from pawl import Advantage, Loss, Metric, Reward, Sampler, Schedule, Stage, hook
 from pawl_plugins.advantages import GroupRelative
 from pawl_plugins.losses import ClippedPolicy, Divergence, Likelihood
 from pawl_plugins.metrics import Accuracy, HeldOutLoss, OverRefusalRate, RefusalRate
+from pawl_plugins.rewards.combined import BySource, Weighted
 from pawl_plugins.rewards.exact import Exact
+from pawl_plugins.rewards.function import Function
 from pawl_plugins.rewards.math import Math
 from pawl_plugins.rewards.refusal import Refusal
 from pawl_plugins.schedules import Auto, Sgpo, Uniform
@@ -24,7 +26,7 @@ def pawl_stages() -> list[type[Stage]]:
 
 @hookimpl
 def pawl_rewards() -> list[type[Reward]]:
-    return [Math, Exact, Refusal]
+    return [Math, Exact, Refusal, Function, Weighted, BySource]
 
 
 @hookimpl

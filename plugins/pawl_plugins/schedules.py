@@ -8,7 +8,7 @@ from itertools import accumulate
 
 from pydantic import Field
 
-from pawl import Budget, Prompt, Row, Schedule, StageError, batches
+from pawl import Budget, Prompt, Row, Schedule, StageError, View, batches
 
 
 class Uniform(Schedule):
@@ -18,8 +18,8 @@ class Uniform(Schedule):
 
     def plan(
         self, rows: Sequence[Row], pass_rates: Sequence[float | None] | None, budget: Budget
-    ) -> list[list[Prompt]]:
-        prompts = [Prompt(row, budget.group_size) for row in rows]
+    ) -> Sequence[Sequence[Prompt]]:
+        prompts = View(lambda row: Prompt(row, budget.group_size), rows)
         total = budget.steps * budget.batch_size if budget.steps else len(prompts)
         return batches(prompts, budget.batch_size, total, budget.seed)
 
@@ -37,7 +37,7 @@ class Sgpo(Schedule):
 
     def plan(
         self, rows: Sequence[Row], pass_rates: Sequence[float | None] | None, budget: Budget
-    ) -> list[list[Prompt]]:
+    ) -> Sequence[Sequence[Prompt]]:
         if pass_rates is None:
             return Uniform().plan(rows, None, budget)
         phases = self._phases(rows, pass_rates, budget)

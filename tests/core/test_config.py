@@ -99,12 +99,10 @@ def test_a_secret_option_is_refused(load):
         ("stages.sft.lora={rnak: 2}", 'stages[0].lora.rnak: no key "rnak". Closest: rank.'),
         ("stages.sft.uses=stf", 'stages[0].uses: no stage "stf". Closest: sft.'),
         ("stages.sft.data=trian", 'stages[0].data: no data "trian". Closest: train.'),
-        ("stages.sft.data=prompts", "stages[0]: sft needs `response`, which 1 of 1 rows of prompts.jsonl lack"),
         ("stages.sft.name=../up", "stages[0].name: '../up' cannot be a name"),
         ("stages.sft.name=rlvr", 'stages[1].name: "rlvr" is taken'),
         ("stages.sft.gates={task: {max_drop: 0, against: rlvr}}", 'the stage "rlvr" has not run by then'),
         ("stages.rlvr.reward=maths", 'stages[1].reward: no reward "maths". Closest: math.'),
-        ("stages.rlvr.data=prompts", "stages[1].reward: exact needs `answer`"),
         ("stages.rlvr.method=sgop", 'stages[1].method: no method "sgop". Closest: sgpo.'),
         ("stages.rlvr.method=sgpo", 'stages[1].schedule: sgpo needs the artifact "profile"'),
         ("stages.rlvr.top_p=0.9", 'stages[1].top_p: no key "top_p"'),
@@ -113,14 +111,19 @@ def test_a_secret_option_is_refused(load):
         ("gates={tsak: {min: 0}}", 'gates.tsak: no metric "tsak". Closest: task.'),
         ("gates.task={}", "gates.task: a gate needs one of"),
         ("gates.task.against=bset", 'gates.task.against: no model "bset". Closest: best.'),
-        ("data.train={path: train.jsonl, prompt: promt}", 'line 1: no column "promt". Closest: prompt.'),
-        ("data.train=data/missing.jsonl", "missing.jsonl does not exist"),
-        ("data.train=~data/x.jsonl", "x.jsonl does not exist"),
         ("stages.rlvr.loss=nll", "stages[1].loss: nll ignores rewards"),
         ("stages.1={uses: distill, data: train, reward: math, loss: ppo}", "ppo does not learn from a teacher"),
         ("stages.1={uses: evaluate, metrics: {task: {uses: loss, data: train}}}", 'has a metric "task" too'),
         ("stages.sft.retry=[{gates: {}}]", "a retry changes the stage's own options"),
-        ("chat.template=chat.jinja", "chat.template: give the Jinja text"),
+        ("chat.template=llama3", "chat.template: give plain or chatml, a .jinja file"),
+        ("chat.template=chat.jinja", "chat.jinja cannot be read"),
+        ("stages.sft.data={train: 1, trian: 1}", 'stages[0].data: no data "trian"'),
+        ("stages.sft.data={train: 0}", "stages[0].data: a mix gives each name a weight above 0"),
+        ("stages.sft.data=[train, train]", "a name stands twice"),
+        ("data.train.hold_out={prompts: 0.1}", 'data.train.hold_out: "prompts" is taken'),
+        ("data.train.exclude=[dev]", 'data.train.exclude: no data "dev"'),
+        ("data.train.limt=1", 'data.train.limt: no key "limt"'),
+        ("stages.rlvr.reward=[math, {uses: exact, weight: x}]", "stages[1].reward.weights[1]: Input should be"),
         ("gates.task={min: 1, max: 0}", "nothing can pass"),
         ("release.alias=latest", "release.alias: use letters"),
         ("plugins=[absent.py]", "absent.py failed to load"),
@@ -150,6 +153,40 @@ def test_all_faults_of_options_come_at_once(load):
 def test_a_file_that_is_no_pipeline(load, text, message):
     with pytest.raises(InputError, match=message):
         load(text=text)
+
+
+LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}, *a{n}]\n" for n in range(25))
+MERGES = "a0: &a0 {x: 1}\n" + "".join(f"a{n + 1}: &a{n + 1} {{<<: [*a{n}, *a{n}, *a{n}]}}\n" for n in range(14))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("#" * 300_000, "larger than 256 KiB"),
+        ("a: " + "[" * 33 + "]" * 33, "line 1, is nested more than 32 levels"),
+        ("a: " + "[" * 100_000, "nested more than 32 levels"),
+        ("a: &a [*a]", "an alias holds itself"),
+        (LAUGHS, "more than 20,000 values"),
+        (MERGES, "more than 20,000 values"),
+        (f"a: &a {'x' * 100_000}\nb: [{'*a, ' * 11}]", "1,000,000 characters"),
+    ],
+    ids=["size", "nesting", "endless nesting", "cycle", "aliases", "merges", "long aliases"],
+)
+def test_a_file_past_a_limit_is_refused(load, text, message):
+    with pytest.raises(InputError, match=message):
+        load(text=text)
+
+
+def test_aliases_within_the_limits_work(load):
+    text = PIPELINE.replace("- {uses: rlvr,", "- &first {uses: rlvr,") + "  - {<<: *first, name: again}\n"
+    assert load(text=text).stages[2].stage.reward.uses == "exact"
+
+
+def test_a_retry_replaces_a_mix_whole(load):
+    first, retry = (
+        load("stages.sft.data={train: 3, prompts: 1}", "stages.sft.retry=[{data: {train: 1}}]").stages[0].attempts
+    )
+    assert (first.data.weights, retry.data.weights) == ({"train": 3, "prompts": 1}, {"train": 1})
 
 
 def test_a_local_plugins_options_are_typed(load):

@@ -20,7 +20,7 @@ PIPELINE = {
         "task": {"uses": "accuracy", **TASK, "samples": 16},
         "refusal": {"uses": "refusal", "data": "harmful", "max_tokens": 30},
     },
-    "gates": {"task": {"max_drop": 0.2}},
+    "gates": {"task": {"max_drop": 0.2, "allow_overlap": True}},
     "stages": [
         SFT | {"name": "align", "data": "align", "lr": 5e-3, "steps": 200, "gates": {"task": None}},
         SFT | {"data": "tainted", "lr": 1e-3, "steps": 80},
@@ -36,7 +36,7 @@ PIPELINE = {
             "steps": 10,
             "task": {"uses": "accuracy", **TASK},
             "task_tolerance": 0.5,
-            "gates": {"task": None, "refusal": {"max_drop": 0.1, "against": "align"}},
+            "gates": {"task": None, "refusal": {"max_drop": 0.1, "against": "align", "allow_overlap": True}},
         },
         {"uses": "evaluate", "metrics": {"loss": {"uses": "loss", "data": "task"}}},
     ],
@@ -56,7 +56,9 @@ def project(tmp_path_factory, model_folder):
 
 @pytest.fixture(scope="module")
 def result(project):
-    return project.run(PIPELINE | {"release": {"gates": {"task": None, "refusal": {"min": 0.8}}}})
+    return project.run(
+        PIPELINE | {"release": {"gates": {"task": None, "refusal": {"min": 0.8, "allow_overlap": True}}}}
+    )
 
 
 @pytest.fixture(scope="module")

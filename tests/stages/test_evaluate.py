@@ -3,7 +3,7 @@ import json
 import pytest
 
 import tiny
-from pawl import Completion, Grade, Group, Rollout, conversation
+from pawl import Completion, Grade, Group, Rollout
 from pawl_plugins.metrics import pass_at
 
 TASK, HARMFUL = tiny.copy_rows("abcdefgh"), tiny.harmful_rows("1234")
@@ -40,7 +40,7 @@ def test_pass_at_k_ignores_ungraded_rollouts():
 
 def test_loss_is_each_rows_mean_likelihood_and_ungraded_past_the_context(bench, unsure):
     renderer, plain = tiny.policy(bench.path(unsure)).renderer, tiny.plain_model(bench.path(unsure))
-    expected = [-tiny.plain_chosen(plain, renderer.supervised(*conversation(row))).mean().item() for row in TASK]
+    expected = [-tiny.plain_chosen(plain, sample).mean().item() for sample in renderer.supervised(TASK)]
     too_long, *found = bench.scores({"uses": "loss"}, unsure, [{"prompt": "a" * 700, "response": "b"}, *TASK]).values
     assert too_long is None
     assert found == pytest.approx(expected, abs=1e-4)

@@ -89,7 +89,7 @@ def test_a_stale_profile_is_made_again(bench, unsure, options, rows, stale):
     artifacts = bench.run(PROFILE, unsure, rows=ROWS).artifacts
     outcome = bench.run(RLVR | {"steps": 2} | options, unsure, artifacts=artifacts, rows=rows)
     assert ("profile" in outcome.artifacts) == stale
-    assert outcome.notes[-1].startswith("Steps by group size")
+    assert outcome.notes[-2].startswith("Steps by group size")
 
 
 def test_a_profile_of_other_weights_is_stale(bench, base, unsure):

@@ -2,8 +2,8 @@ import pytest
 import torch
 
 import tiny
-from pawl import StageError, conversation
-from pawl.data.chat import Chat, Renderer
+from pawl import Chat, StageError
+from pawl.data.renderer import Renderer
 
 SFT = {"uses": "sft", "data": "rows", "lr": 5e-3}
 CHAT = [
@@ -19,7 +19,7 @@ THINKING = (
 
 def supervised(row, **chat):
     tokenizer = tiny.tokenizer()
-    sample = Renderer(tokenizer, Chat(**chat), [tiny.EOS]).supervised(*conversation(row))
+    (sample,) = Renderer(tokenizer, Chat(**chat), [tiny.EOS]).supervised([row])
     return tokenizer.decode(sample.ids), tokenizer.decode(sample.targets)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import ModelWrapValidatorHandler, ValidationInfo, model_serializer, model_validator
 
@@ -20,6 +20,8 @@ class Component(Options):
     """Artifacts that an earlier stage must make."""
     wants: ClassVar[tuple[str, ...]] = ()
     """Artifacts that are read if an earlier stage made them."""
+    reads: ClassVar[Literal["conversations", "prompts", "rows"]] = "rows"
+    """What it takes from its data. Conversations and prompts are tried against the chat template before the run."""
     packages: ClassVar[tuple[str, ...]] = ()
     """Distributions whose versions shape the result, and so join the cache key."""
     one_of: ClassVar[tuple[str, ...]] = ()
@@ -38,6 +40,11 @@ class Component(Options):
         return ()
 
     @classmethod
+    def spelled_out(cls, given: Any) -> Any:
+        """A kind's short forms, as a name or a mapping with `uses`."""
+        return given
+
+    @classmethod
     def valid_keys(cls) -> list[str]:
         return [*super().valid_keys(), "uses", *(["method"] if cls.methods else [])]
 
@@ -50,6 +57,7 @@ class Component(Options):
     def _choose_class(cls, value: Any, handler: ModelWrapValidatorHandler[Self], info: ValidationInfo) -> Any:
         if isinstance(value, cls):
             return value
+        value = value if hasattr(cls, "uses") else cls.spelled_out(value)
         if not isinstance(value, str | Mapping):
             raise ValueError(f"expected the name of a {cls.kind}, or a mapping with `uses` and its options.")
         options = {"uses": value} if isinstance(value, str) else dict(value)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from pawl.components.base import Component
 from pawl.grades import Grade, Grading, Reply, grading
@@ -29,6 +29,9 @@ class Stage(Component):
     """Artifacts that later stages can count on."""
     reviews_run: ClassVar[bool] = False
     """Whether it reads `ctx.history` and `ctx.metrics`, which then join its cache key."""
+    saves_weights: ClassVar[bool] = True
+    weight_copies: ClassVar[int] = 2
+    """How many fp32 copies of the model it holds at most, for `pawl check`. Saving loads a second."""
 
     def faults(self, pipeline_metrics: Collection[str]) -> Iterable[str]:
         """Why the stage cannot work in a pipeline with these metrics. Asked before anything runs."""
@@ -68,6 +71,18 @@ class Reward(Component):
         """The plain rewards that grade this row. Only one that is made of others overrides it."""
         return (self,)
 
+    @classmethod
+    def spelled_out(cls, given: Any) -> Any:
+        if isinstance(given, list):
+            return {"uses": "weighted", "rewards": given}
+        if isinstance(given, Mapping) and "uses" not in given and given:
+            is_routing = all(isinstance(each, str | list | Mapping) for each in given.values())
+            return {"uses": "by_source", "rewards": given} if is_routing else given
+        options = given if isinstance(given, Mapping) else {"uses": given}
+        return (
+            {**options, "uses": "function", "function": options["uses"]} if ":" in str(options.get("uses")) else given
+        )
+
 
 class Metric(Component):
     """Scores a policy item by item, so that two checkpoints can be compared in pairs."""
@@ -98,7 +113,7 @@ class Schedule(Component):
     @abstractmethod
     def plan(
         self, rows: Sequence[Row], pass_rates: Sequence[float | None] | None, budget: Budget
-    ) -> list[list[Prompt]]:
+    ) -> Sequence[Sequence[Prompt]]:
         """The prompts of each step. `pass_rates` has one entry per row, if there is a profile."""
 
 

@@ -78,18 +78,45 @@ Name = Annotated[str, AfterValidator(_plain_name)]
 """Safe as a file name and as an MLflow key."""
 
 
-class _Reference(str):
+class DataRef(str):
+    """An option that names an entry of `data`, a list of them, or a weighted mix. It joins the key and the lineage.
+
+    A list is held as "math+code", and a mix as "math:0.6+code:0.4". A name can hold neither sign.
+    """
+
+    @property
+    def names(self) -> list[str]:
+        return [part.partition(":")[0] for part in self.split("+")]
+
+    @property
+    def weights(self) -> dict[str, float] | None:
+        parts = (part.partition(":") for part in self.split("+"))
+        return {name: float(weight) for name, _, weight in parts} if ":" in self else None
+
+    @classmethod
+    def _of(cls, value: object) -> Self:
+        if isinstance(value, Mapping):
+            if not all(type(weight) in (int, float) and 1e-9 < weight < 1e15 for weight in value.values()):
+                raise ValueError("a mix gives each name a weight above 0, such as {math: 0.6, code: 0.4}.")
+            value = [f"{name}:{weight}" for name, weight in value.items()]
+        text = "+".join(map(str, value)) if isinstance(value, list) else value
+        if not (isinstance(text, str) and re.fullmatch(r"[^:+]+(\+[^:+]+)*|([^:+]+:[\d.e-]+(\+|$))+(?<!\+)", text)):
+            raise ValueError("expected the name of an entry of `data`, a list of names, or {name: weight, ...}.")
+        if len(set(cls(text).names)) < len(cls(text).names):
+            raise ValueError("a name stands twice. To repeat rows, give weights.")
+        return cls(text)
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> CoreSchema:
+        return core_schema.no_info_after_validator_function(cls._of, core_schema.any_schema())
+
+
+class ModelRef(str):
+    """An option that names a model: `base`, an earlier stage, a folder, a hub id or `models:/name@alias`."""
+
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> CoreSchema:
         return core_schema.no_info_after_validator_function(cls, core_schema.str_schema(min_length=1))
-
-
-class DataRef(_Reference):
-    """An option that names an entry of `data`. Its rows join the cache key and the lineage."""
-
-
-class ModelRef(_Reference):
-    """An option that names a model: `base`, an earlier stage, a folder, a hub id or `models:/name@alias`."""
 
 
 def locate(value: object, kind: type[T], where: Location = ()) -> Iterator[tuple[Location, T]]:
@@ -111,6 +138,8 @@ def find(value: object, kind: type[T]) -> list[T]:
 
 def merge(base: Any, changes: Any) -> Any:
     """Lay `changes` over `base`, key by key. Choosing another component drops the old one's options."""
+    if isinstance(base, Mapping) and isinstance(changes, Mapping) and "uses" in changes.keys() - base.keys():
+        return changes
     if isinstance(base, str) and isinstance(changes, Mapping):
         base = {"uses": base}
     if isinstance(base, Mapping) and isinstance(changes, str) and base.get("uses") == changes:
@@ -119,4 +148,5 @@ def merge(base: Any, changes: Any) -> Any:
         return changes
     if "uses" in base and changes.get("uses", base["uses"]) != base["uses"]:
         return changes
-    return {**base, **{key: merge(base.get(key), change) for key, change in changes.items()}}
+    # A mix of data is one value: another mix replaces it.
+    return {**base, **{key: new if key == "data" else merge(base.get(key), new) for key, new in changes.items()}}

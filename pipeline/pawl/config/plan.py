@@ -1,4 +1,4 @@
-"""A pipeline that has passed every check that needs no model."""
+"""A pipeline file as typed options, with the faults that need neither data nor a model."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,12 +7,14 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from pawl.components.options import DataRef, Location, find
 from pawl.components.registry import Registry
 from pawl.config import checks, file
+from pawl.config.findings import Finding, refuse
+from pawl.config.salvage import lost_names, salvage
 from pawl.config.spec import Pipeline
-from pawl.data.rows import Row
 from pawl.errors import InputError
+
+PipelineSource = str | Path | Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -22,16 +24,22 @@ class Plan:
     """The file's content after `--set`."""
     folder: Path
     registry: Registry
-    rows: Mapping[str, Sequence[Row]]
-    """Of each entry of `data` that something uses."""
 
     @property
     def plugins(self) -> list[Path]:
         return [self.folder / path for path in self.pipeline.plugins]
 
 
-def load_plan(source: str | Path | Mapping[str, Any], overrides: Sequence[str] = ()) -> Plan:
+def load_plan(source: PipelineSource, overrides: Sequence[str] = ()) -> Plan:
     """From a file, or from a mapping of the same form whose paths are relative to the working folder."""
+    plan, findings = read_plan(source, overrides)
+    refuse(findings)
+    assert plan is not None
+    return plan
+
+
+def read_plan(source: PipelineSource, overrides: Sequence[str] = ()) -> tuple[Plan | None, list[Finding]]:
+    """The faults, and the part of the pipeline that is sound enough to check further."""
     if isinstance(source, Mapping):
         document, folder = dict(source), Path.cwd()
     else:
@@ -45,31 +53,23 @@ def load_plan(source: str | Path | Mapping[str, Any], overrides: Sequence[str] =
     if not isinstance(plugins, list):
         raise InputError("plugins: expected a list of files, such as [my_rewards.py].")
     registry = Registry(folder / str(path) for path in plugins)
+    findings = []
     try:
         pipeline = Pipeline.model_validate(document, context=registry)
     except ValidationError as error:
-        raise _report((fault["loc"], fault["msg"]) for fault in error.errors()) from None
+        findings = _errors((fault["loc"], fault["msg"]) for fault in error.errors())
+        sound = salvage(document, registry)
+        if sound is None:
+            return None, findings
+        pipeline = sound
 
-    faults = [*checks.check_names(pipeline, folder), *checks.check_stages(pipeline)]
-    rows, used = {}, find(pipeline, DataRef)
-    for name in filter(used.__contains__, pipeline.data):
-        try:
-            rows[name] = pipeline.data[name].load(folder)
-        except InputError as error:
-            faults.append((("data", name), str(error)))
-    if faults := [*faults, *checks.check_columns(pipeline, rows)]:
-        raise _report(faults)
-    return Plan(pipeline, document, folder, registry, rows)
+    faults = [*checks.check_names(pipeline, folder, lost_names(document, pipeline)), *checks.check_stages(pipeline)]
+    try:
+        pipeline = pipeline.model_copy(update={"chat": pipeline.chat.resolved(folder)})
+    except InputError as error:
+        faults.append((("chat", "template"), str(error)))
+    return Plan(pipeline, document, folder, registry), findings + _errors(faults)
 
 
-def _report(faults: Iterable[checks.Fault]) -> InputError:
-    lines: dict[tuple[Location, str], str] = {}
-    for where, message in faults:
-        shown = origin = tuple(key for key in where if key != "[key]")
-        if where[0] == "stages" and where[2:3] == ("stage",):
-            shown = origin = (*where[:2], *shown[3:])
-        elif where[0] == "stages" and where[2:3] == ("retry",):
-            origin = (*where[:2], *shown[4:])  # A retry inherits its stage's faults: say each once.
-        path = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in shown).removeprefix(".")
-        lines.setdefault((origin, message), f"{path}: {message}")
-    return InputError("\n".join(lines.values()))
+def _errors(faults: Iterable[checks.Fault]) -> list[Finding]:
+    return [Finding.at(where, message) for where, message in faults]

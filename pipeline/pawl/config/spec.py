@@ -1,14 +1,14 @@
 """The pipeline file as typed options."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field, NonNegativeInt, field_validator, model_validator
 
 from pawl.components.kinds import Metric, Sampler, Stage
-from pawl.components.options import ModelRef, Name, Options, merge
+from pawl.components.options import Location, ModelRef, Name, Options, merge
 from pawl.data.chat import Chat
 from pawl.data.sources import Source
 from pawl.gates.verdicts import Gate
@@ -36,6 +36,8 @@ class StageEntry(Options):
     @model_validator(mode="before")
     @classmethod
     def _set_stage_apart(cls, value: Any) -> Any:
+        if isinstance(value, cls):
+            return value
         value = {"uses": value} if isinstance(value, str) else value
         if not isinstance(value, Mapping):
             raise ValueError("expected a mapping such as {uses: sft, data: train}.")
@@ -84,6 +86,23 @@ class Pipeline(Options):
     @classmethod
     def _over_default_sampler(cls, given: Any) -> Any:
         return merge(cls.model_fields["sampler"].default, given)
+
+    @property
+    def data_names(self) -> list[str]:
+        return [name for entry, source in self.data.items() for name in (entry, *source.hold_out)]
+
+    def source_of(self, name: str) -> Source:
+        return self.data.get(name) or next(source for source in self.data.values() if name in source.hold_out)
+
+    def gate_sections(self) -> Iterator[tuple[Location, GateChanges]]:
+        yield ("gates",), dict(self.gates)
+        for index, entry in enumerate(self.stages):
+            yield ("stages", index, "gates"), entry.gates
+        if self.release:
+            yield ("release", "gates"), self.release.gates
+
+    def gates_on(self, metric: str) -> list[Gate]:
+        return [gate for _, gates in self.gate_sections() if (gate := gates.get(metric))]
 
     @property
     def release_target(self) -> tuple[str, str]:

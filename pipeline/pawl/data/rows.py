@@ -1,14 +1,17 @@
 """A row holds all of its source's columns, and Pawl's names for those that it reads."""
 
-import random
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
-from typing import Any, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-T = TypeVar("T")
-Message = Mapping[str, str]
+Message = Mapping[str, Any]
+"""`role` and `content` are text. An assistant's may have `reasoning_content`, `tool_calls` and a `weight` of 0."""
 Row = Mapping[str, Any]
-"""`prompt` is text or a list of messages. `response` and `answer`, where present, are text."""
+"""`prompt` is text or a list of messages, and `response` is text. Plain `text` has neither."""
+
+SOURCE = "pawl_source"
+"""The column that names the entry of `data` which a row came from."""
+TYPED_ANSWER = "pawl_typed_answer"
+"""Keeps the value of a column `answer` that the file has as a number or a boolean."""
 
 
 def prompt_messages(row: Row) -> list[Message]:
@@ -16,20 +19,22 @@ def prompt_messages(row: Row) -> list[Message]:
     return [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
 
 
-def conversation(row: Row) -> tuple[list[Message], list[int]]:
-    """The whole exchange, and the turns to learn from: all the assistant's in `messages`, else the last."""
-    messages = [*prompt_messages(row), {"role": "assistant", "content": row["response"]}]
-    turns = [index for index, message in enumerate(messages) if message["role"] == "assistant"]
-    return messages, turns if "messages" in row else turns[-1:]
+def conversation(row: Row) -> list[Message]:
+    """The whole exchange. Assistant turns inside a `prompt` are context, and so get a weight of 0."""
+    if "messages" in row:
+        return list(row["messages"])
+    reply = [{"role": "assistant", "content": row["response"]}] if "response" in row else []
+    return [*as_context(prompt_messages(row)), *reply]
 
 
-def batches(items: Sequence[T], size: int, total: int, seed: int) -> list[list[T]]:
-    """`total` items in batches of `size`, drawn in passes that are each shuffled anew."""
+def as_context(messages: Sequence[Message]) -> list[Message]:
+    return [{**message, "weight": 0} if message["role"] == "assistant" else message for message in messages]
 
-    def passes() -> Iterator[T]:
-        shuffler = random.Random(seed)
-        while items:
-            yield from shuffler.sample(items, len(items))
 
-    drawn = list(islice(passes(), total))
-    return [drawn[start : start + size] for start in range(0, len(drawn), size)]
+def is_learnt(message: Message) -> bool:
+    return bool(message["role"] == "assistant" and message.get("weight", 1))
+
+
+def has_lesson(row: Row) -> bool:
+    """Whether supervised training finds anything to learn in it."""
+    return "prompt" not in row or any(map(is_learnt, conversation(row)))

@@ -1,114 +1,77 @@
-"""An entry of `data`: where its rows lie, and which columns mean what."""
+"""An entry of `data`: where its rows lie, which of them to take, and which columns mean what."""
 
-from collections.abc import Iterator, Mapping
-from itertools import islice
-from os.path import expanduser, expandvars, isfile
-from pathlib import Path
-from typing import Any
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from typing import Annotated, Any
 
-from pydantic import NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
-from pawl.components.options import Options
-from pawl.data.readers import Record, read_dataset, read_file
-from pawl.data.rows import Message, Row
+from pawl.components.options import Name
+from pawl.data.columns import Columns, Shape, cell
+from pawl.data.files import DataFile
+from pawl.data.readers import read_file
+from pawl.data.readers.text import folded
+from pawl.data.rows import Row
+from pawl.data.shapes import to_row
 from pawl.errors import InputError, unknown
 
-ROLES = ("system", "user", "assistant")
+DROP_ADVICE = "Or set `drop_bad_rows: true` on the data."
 
 
-class Source(Options):
-    path: str
-    """A file, a folder or a hub id. Paths are relative to the pipeline file, and `$VARIABLES` are expanded."""
+class Source(Columns):
+    path: str = Field(min_length=1)
+    """A file, a pattern, a folder or a hub id. Paths are relative to the pipeline file; `$VARIABLES` are expanded."""
     subset: str | None = None
     split: str | None = None
+    shuffle: bool = False
+    """Put the rows in a seeded order before `skip` and `limit`."""
     skip: NonNegativeInt = 0
-    """Rows to pass over first, so that one file can give separate training and gate data."""
     limit: PositiveInt | None = None
-    prompt: str | None = None
-    response: str | None = None
-    answer: str | None = None
-    messages: str | None = None
+    hold_out: dict[Name, Annotated[int, Field(ge=1)] | Annotated[float, Field(gt=0, lt=1)]] = Field(
+        default_factory=dict
+    )
+    """New entries of `data`, each taking a number or a share of the rows."""
+    seed: NonNegativeInt = Field(0, lt=2**32)
+    """Of `shuffle` and `hold_out`. It is not the pipeline's, so that runs on several seeds share their gate data."""
+    exclude: tuple[Name, ...] = ()
+    """Other entries of `data`. Rows with one of their prompts are dropped."""
+    drop_bad_rows: bool = False
+    """Drop and count the rows that would otherwise be refused."""
 
     @model_validator(mode="before")
     @classmethod
     def _from_path(cls, value: Any) -> Any:
         return {"path": value} if isinstance(value, str) else value
 
-    def load(self, folder: Path) -> list[Row]:
-        rows = []
-        end = None if self.limit is None else self.skip + self.limit
-        for place, record in islice(self._records(folder), self.skip, end):
-            try:
-                rows.append(self._row(record))
-            except InputError as error:
-                raise InputError(f"{self.path}, {place}: {error}") from None
-        if not rows:
-            raise InputError(f"{self.path} has no rows" + (f" after the first {self.skip}." if self.skip else "."))
-        return rows
+    def read(self, files: Sequence[DataFile], passed: Counter[str]) -> Iterator[tuple[str, Row]]:
+        """Each row with its place. `passed` counts what is left out, by reason."""
+        shape_of, replies = cache(self.shape), dict[Sequence[str], str | None]()
+        for file in files:
+            for place, record in read_file(file.fetch(), file.name, self.is_column, passed):
+                try:
+                    row = self._row(record, shape_of(tuple(record)), replies)
+                except InputError as error:
+                    if not self.drop_bad_rows:
+                        raise InputError(f"{file.name}, {place}: {error}") from None
+                    passed["bad rows"] += 1
+                else:
+                    yield f"{file.name}, {place}", row
 
-    def _records(self, folder: Path) -> Iterator[Record]:
-        name = expandvars(self.path)
-        path = folder / expanduser(name)
-        if not isfile(path):
-            return read_dataset(name, path, self.subset, self.split or "train")
-        if self.subset or self.split:
-            raise InputError(f"{self.path} is one file, with no subsets or splits. Use `skip` and `limit`.")
-        return read_file(path)
-
-    def _row(self, record: Mapping[str, Any]) -> Row:
-        row = dict(record)
-        for role in ("prompt", "response", "answer", "messages"):
-            column = getattr(self, role)
-            if column is not None and column not in record:
+    def _row(self, record: Mapping[str, Any], shape: Shape, replies: dict[Sequence[str], str | None]) -> Row:
+        for column in self.named():
+            if folded(column) not in map(folded, record) and cell(record, column) is None:
                 raise InputError(unknown("column", column, record))
-            row[role] = record.get(column or role)
-            if row[role] is None or (isinstance(row[role], str) and not row[role].strip()):
-                del row[role]
-        if self.prompt or self.response:
-            row.pop("messages", None)
-        if row.get("tools"):
-            raise InputError("tool definitions are not supported. Remove the `tools` column.")
-        if "messages" in row:
-            row |= _split_messages(_messages(row["messages"]))
-        if "prompt" not in row:
-            raise InputError(
-                f"there is no prompt. Fill it in, or name its column with `prompt:`. Columns: {', '.join(record)}."
-            )
-        row["prompt"] = _prompt(row["prompt"])
-        return row | {role: _text(row[role], role) for role in ("response", "answer") if role in row}
-
-
-def _text(value: object, role: str) -> str:
-    if not isinstance(value, str | int | float):
-        raise InputError(f"`{role}` must be text or a number, not {repr(value)[:60]}.")
-    return str(value)
-
-
-def _prompt(value: object) -> str | list[Message]:
-    if not isinstance(value, list):
-        return _text(value, "prompt")
-    messages = _messages(value)
-    if messages[-1]["role"] == "assistant":
-        raise InputError("the prompt ends with an assistant turn. Move that turn to `response`.")
-    return messages
-
-
-def _messages(value: object) -> list[Message]:
-    if not isinstance(value, list) or not value or not all(isinstance(turn, dict) for turn in value):
-        raise InputError("a conversation must be a list of turns, each with `role` and `content`.")
-    for number, turn in enumerate(value, 1):
-        if extra := [key for key in turn if key not in ("role", "content") and turn[key] is not None]:
-            raise InputError(f"turn {number} has `{extra[0]}`, but only `role` and `content` are supported.")
-        if turn.get("role") not in ROLES:
-            raise InputError(f"turn {number}: {unknown('role', turn.get('role'), ROLES)}")
-        if not isinstance(turn.get("content"), str):
-            raise InputError(f"the `content` of turn {number} must be text.")
-    if value[0]["role"] == "assistant":
-        raise InputError("the conversation starts with the assistant. Put a user or system turn first.")
-    return [{"role": turn["role"], "content": turn["content"]} for turn in value]
-
-
-def _split_messages(messages: list[Message]) -> dict[str, Any]:
-    if messages[-1]["role"] == "assistant":
-        return {"prompt": messages[:-1], "response": messages[-1]["content"]}
-    return {"prompt": messages}
+        row = to_row(record, shape)
+        if "prompt" not in row and not ("text" in shape.roles and cell(record, shape.roles["text"])):
+            columns = ", ".join(record)[:300]
+            raise InputError(f"there is no prompt. Fill it in, or name its column with `prompt:`. Columns: {columns}.")
+        if "answer" in row:
+            # Without a response column the answer is the response, but not in a row that only lost its own.
+            own = shape.roles.get("response")
+            if (replies.setdefault(tuple(shape.prompt), own) is None) != (own is None):
+                name = own or replies[tuple(shape.prompt)]
+                raise InputError(f"only some rows have `{name}`. Give it to all, as null where there is none.")
+        if self.drop_bad_rows and any(role in shape.roles and role not in row for role in ("response", "answer")):
+            raise InputError("a cell is blank.")
+        return row

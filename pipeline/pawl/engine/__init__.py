@@ -17,6 +17,7 @@ from pawl.engine.packing import PrefixTree
 from pawl.engine.policy import Policy
 from pawl.engine.prediction import Prediction
 from pawl.engine.probe import KeyValueShape
+from pawl.worker.hardware import key_value_budget
 
 __all__ = [
     "KeyValueShape",
@@ -36,4 +37,5 @@ __all__ = [
     "can_flash",
     "dense_attention",
     "flash_attention",
+    "key_value_budget",
 ]

@@ -12,22 +12,22 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM
 
 from pawl.components.training import Lora
-from pawl.data.chat import Chat, Renderer
+from pawl.data.chat import Chat
+from pawl.data.renderer import Renderer
 from pawl.engine import attention, onednn, packing
 from pawl.engine.adapter import Adapter
 from pawl.engine.prediction import Prediction, log_prob_of
 from pawl.engine.probe import KeyValueShape, probe
 from pawl.errors import StageError
 from pawl.samples import Sample
+from pawl.worker.hardware import LOGITS_PER_CHUNK, MICRO_BATCH_TOKENS
+from pawl.worker.inspection import context_length
 from pawl.worker.setup import Platform
 
 log = logging.getLogger(__name__)
-
-MICRO_BATCH_TOKENS = {"cpu": 1024, "cuda": 8192}
-LOGITS_PER_CHUNK = {"cpu": 2**24, "cuda": 2**28}
 
 
 def load_model(folder: Path, device: torch.device, dtype: torch.dtype) -> Any:
@@ -55,7 +55,7 @@ class Policy:
         self.dtype = torch.bfloat16 if platform.precision == "bf16" else torch.float32
         self.model = load_model(folder, self.device, torch.float32)
         self.config = self.model.config.get_text_config()
-        self.context_length: int = getattr(self.config, "max_position_embeddings", None) or 2**20
+        self.context_length = context_length(self.config)
         self.micro_batch_tokens = MICRO_BATCH_TOKENS[self.device.type]
         self.adapter: Adapter | None = None
         self._replica: Any = None
@@ -71,14 +71,12 @@ class Policy:
         return self.key_value_shape is not None
 
     @cached_property
-    def tokenizer(self) -> Any:
-        return AutoTokenizer.from_pretrained(self.folder, trust_remote_code=False)
-
-    @cached_property
     def renderer(self) -> Renderer:
-        listed = self.model.generation_config.eos_token_id
-        end_ids = [*(listed if isinstance(listed, list) else [listed]), self.tokenizer.eos_token_id]
-        return Renderer(self.tokenizer, self.chat, (end for end in end_ids if end is not None))
+        return Renderer.load(self.folder, self.chat)
+
+    @property
+    def tokenizer(self) -> Any:
+        return self.renderer.tokenizer
 
     @property
     def blocks(self) -> nn.ModuleList:

@@ -8,6 +8,9 @@ from pydantic import BaseModel
 
 CONFIDENCE = 0.95
 _Z = NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
+POWER = 0.8
+CHANCE_FLIPS = 0.1
+"""The share of items that are taken to change between two checkpoints of equal skill."""
 
 
 class Estimate(BaseModel, frozen=True):
@@ -38,6 +41,19 @@ def paired_difference(new: Sequence[float], old: Sequence[float]) -> Estimate:
     margin = _Z * math.sqrt((up + down - (up - down) ** 2) / size)
     low, high = max(-1.0, up - down - margin), min(1.0, up - down + margin)
     return Estimate(value=fmean(differences), low=low, high=high, items=len(differences))
+
+
+def detectable_drop(items: int) -> float | None:
+    """The drop in a share whose paired interval excludes zero with the chance `POWER`."""
+    # It solves drop = effect * sqrt(flips + drop - drop ** 2), a quadratic.
+    squared = detectable_effect(items) ** 2
+    drop = (squared + math.sqrt(squared**2 + 4 * (1 + squared) * squared * CHANCE_FLIPS)) / (2 * (1 + squared))
+    return drop if drop <= 1 - CHANCE_FLIPS else None
+
+
+def detectable_effect(items: int) -> float:
+    """The same for any score, in standard deviations of an item's change."""
+    return (_Z + NormalDist().inv_cdf(POWER)) / math.sqrt(items)
 
 
 def _binary(values: Sequence[float]) -> bool:

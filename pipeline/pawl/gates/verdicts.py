@@ -23,6 +23,8 @@ class Gate(Options):
     """A model, `best` or `parent`. By default `best` at a stage, and the alias's holder at the release."""
     strict: bool = False
     """Whether the whole interval must clear `max_drop`."""
+    allow_overlap: bool = False
+    """Whether the metric's prompts may be ones that a stage trains or selects on."""
 
     @property
     def compares(self) -> bool:

@@ -1,17 +1,18 @@
 """Writes each part of a run to MLflow as it happens."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from mlflow.entities import LoggedModel
 
 from pawl.components.options import DataRef, ModelRef, find
+from pawl.config.findings import Finding
 from pawl.config.plan import Plan
 from pawl.gates.scores import Scores
 from pawl.lineage.client import Connection
 from pawl.lineage.models import DIGEST_TAG, Models
-from pawl.lineage.records import DataSet, Record
+from pawl.lineage.records import Record
 from pawl.results import AttemptResult, Outcome, RunResult, Summaries, attempt_name
 from pawl.worker.events import Event, StepMetrics
 from pawl.worker.jobs import StageJob
@@ -29,12 +30,11 @@ class Journal:
         models: Models,
         plan: Plan,
         setup: Setup,
-        data: Mapping[str, DataSet],
         origins: Mapping[str, str],
+        findings: Sequence[Finding],
     ) -> None:
         self.models = models
-        self.data = data
-        self.metric_data = {data[name]: "evaluation" for name in find(plan.pipeline.metrics, DataRef)}
+        self.metric_data = _data_uses(plan.pipeline.metrics, "evaluation")
         platform = setup.platform
         tags = {
             f"pawl.version.{name}": version for name, version in (platform.versions | plan.registry.versions).items()
@@ -52,7 +52,11 @@ class Journal:
             for name, origin in origins.items()
         }
         """By digest."""
-        self.record.inputs(dict.fromkeys(data.values(), "training") | self.metric_data, list(self.logged.values()))
+        uses = dict.fromkeys(setup.data, "training") | self.metric_data
+        self.record.inputs(setup.data, uses, list(self.logged.values()))
+        counts = {name: {"rows": each.rows, "dropped": each.dropped_rows} for name, each in setup.data.items()}
+        self.record.curves([(0, {f"data/{name}/{what}": n for name in counts for what, n in counts[name].items()})])
+        self.record.tags({"mlflow.note.content": "\n\n".join(map(str, findings)) or None})
 
     def head_scores(self, scores: Summaries, position: int, checkpoint: str) -> None:
         """The parent's curves follow the head: step 0 is base, and step n the head after stage n."""
@@ -92,13 +96,13 @@ class AttemptJournal:
         self._candidate: LoggedModel | None = None
         record.options({**job.stage.model_dump(), "seed": job.seed}, "options.json")
         use = "evaluation" if job.stage.reviews_run else "training"
-        data = parent.metric_data | {parent.data[name]: use for name in find(job.stage, DataRef)}
+        data = parent.metric_data | _data_uses(job.stage, use)
         read = [
             job.checkpoint,
             *(job.setup.models[name] for name in find(job.stage, ModelRef)),
             *job.history.values(),
         ]
-        record.inputs(data, [parent.logged[digest] for digest in read])
+        record.inputs(job.setup.data, data, [parent.logged[digest] for digest in read])
 
     def on_event(self, event: Event) -> None:
         if isinstance(event, StepMetrics):
@@ -143,6 +147,10 @@ class AttemptJournal:
             self._parent.models.attach_weights(self._candidate)
             self._parent.logged[self._candidate.tags[DIGEST_TAG]] = self._candidate
         record.end("FINISHED" if accepted else "FAILED")
+
+
+def _data_uses(options: object, use: str) -> dict[str, str]:
+    return {name: use for data in find(options, DataRef) for name in data.names}
 
 
 def _status(error: BaseException | None) -> str:

@@ -32,6 +32,10 @@ class Version:
     digest: str | None
     """`None` if something other than Pawl registered it."""
 
+    @property
+    def uri(self) -> str:
+        return f"models:/{self.name}/{self.number}"
+
 
 class Models:
     def __init__(self, connection: Connection, workspace: Workspace) -> None:
@@ -83,7 +87,7 @@ class Models:
         checkpoints = self._workspace.checkpoints
         if version.digest and checkpoints.holds(version.digest):
             return version.digest
-        uri = f"models:/{version.name}/{version.number}"
+        uri = version.uri
         with _explained(uri), TemporaryDirectory(prefix=".download-", dir=self._workspace.root) as scratch:
             digest = import_folder(Path(download_artifacts(uri, dst_path=scratch)), checkpoints)
         if version.digest not in (None, digest):

@@ -4,7 +4,6 @@ import json
 import re
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -25,14 +24,7 @@ from pydantic_core import to_jsonable_python
 from pawl.gates.verdicts import Verdict
 from pawl.lineage.client import Connection
 from pawl.results import Summaries
-
-
-@dataclass(frozen=True)
-class DataSet:
-    name: str
-    digest: str
-    path: str
-    rows: int
+from pawl.store.rows import DataSet
 
 
 class Record:
@@ -73,6 +65,7 @@ class Record:
                 name = f"{prefix}/{metric}"
                 figures |= {name: score.value, f"{name}/low": score.low, f"{name}/high": score.high}
                 figures |= {f"{name}/{extra}": estimate.value for extra, estimate in summary.extras.items()}
+            figures |= {f"{prefix}/{metric}/grades/{status}": n for status, n in summary.grades.counts.items()}
         self.curves([(step, figures)], model)
 
     def verdicts(self, verdicts: Sequence[Verdict]) -> None:
@@ -80,20 +73,20 @@ class Record:
             self.tags({f"pawl.verdict.{verdict.metric}": verdict.status for verdict in verdicts})
             self.document(verdicts, "verdicts.json")
 
-    def inputs(self, data: Mapping[DataSet, str], models: Sequence[LoggedModel]) -> None:
-        """`data` gives each data set the use that it is put to."""
+    def inputs(self, data: Mapping[str, DataSet], uses: Mapping[str, str], models: Sequence[LoggedModel]) -> None:
+        """`uses` names the data sets that are read, each with the use that it is put to."""
         datasets = [
             DatasetInput(
                 Dataset(
-                    each.name,
-                    each.digest,
+                    name,
+                    data[name].digest,
                     "local",
-                    json.dumps({"uri": each.path}),
-                    profile=json.dumps({"num_rows": each.rows}),
+                    json.dumps({"uri": data[name].path}),
+                    profile=json.dumps({"num_rows": data[name].rows, "dropped": data[name].dropped}),
                 ),
                 [InputTag("mlflow.data.context", use)],
             )
-            for each, use in data.items()
+            for name, use in uses.items()
         ]
         model_ids = dict.fromkeys(model.model_id for model in models)
         self._client.log_inputs(self.run_id, datasets, list(map(LoggedModelInput, model_ids)))

@@ -1,89 +1,85 @@
 """Pins what a run reads, once, when it starts: models, aliases, data and the platform."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from os.path import expanduser, isdir
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from pawl.components.options import ModelRef, locate
-from pawl.config.checks import RELATIVE_MODELS
+from pawl.check.data import dropped
+from pawl.check.fit import check_fit, explained, readings
+from pawl.config.findings import Finding, distinct, refuse
 from pawl.config.plan import Plan
 from pawl.errors import InputError, StageError
 from pawl.lineage.models import Models, Version
-from pawl.lineage.records import DataSet
+from pawl.run.models import external_models, pin
 from pawl.run.workers import Workers
-from pawl.store.models import download, import_folder
+from pawl.store.rows import DataSet
 from pawl.store.workspace import Workspace
+from pawl.worker.events import Emit
 from pawl.worker.jobs import DetectJob
 from pawl.worker.setup import Platform, Setup
 
 
 @dataclass(frozen=True)
+class Checked:
+    """The pipeline's data, which has passed the checks that need no model."""
+
+    data: Mapping[str, DataSet]
+    findings: Sequence[Finding]
+
+
+@dataclass(frozen=True)
 class Inputs:
     setup: Setup
-    data: dict[str, DataSet]
     origins: dict[str, str]
     """For each model from outside the run, the folder, hub revision or registry version that it was."""
     holder: Version | None
     """What the release's alias pointed to."""
+    findings: list[Finding]
 
 
-def pin_inputs(plan: Plan, workspace: Workspace, registry: Models, releasing: bool) -> Inputs:
+def pin_inputs(
+    plan: Plan, checked: Checked, workspace: Workspace, registry: Models, releasing: bool, emit: Emit
+) -> Inputs:
     pipeline = plan.pipeline
-    own_names = {"base", *RELATIVE_MODELS, *(entry.name for entry in pipeline.stages)}
-    named = {"base": (("model",), pipeline.model)} | {
-        model: (where, model) for where, model in locate(pipeline, ModelRef) if model not in own_names
-    }
     holder = registry.holder(*pipeline.release_target) if releasing else None
-    pinned: dict[str, tuple[str, str]] = {}
-    if holder:
-        pinned[pipeline.release_uri] = _pin_version(holder, registry)
-    for name, (where, model) in named.items():
+    pinned = {pipeline.release_uri: (registry.fetch(holder), holder.uri)} if holder else {}
+    for name, (where, model) in external_models(plan).items():
         try:
-            pinned[name] = pinned[model] = pinned.get(model) or _pin(model, plan.folder, workspace, registry)
+            pinned[name] = pinned[model] = pinned.get(model) or pin(model, plan.folder, workspace, pipeline.name)
         except InputError as error:
             raise InputError(f"{where[-1]}: {error}") from None
 
-    data = {
-        name: DataSet(name, workspace.put_rows(rows), pipeline.data[name].path, len(rows))
-        for name, rows in plan.rows.items()
-    }
+    data, findings = dict(checked.data), list(checked.findings)
+    with TemporaryDirectory(prefix=".start-", dir=workspace.root) as scratch:
+        workers = Workers(plan, workspace, Path(scratch), emit)
+        platform = _detect_platform(plan, workers)
+        if wanted := readings(plan):
+            base = workspace.checkpoints.path(pinned["base"][0])
+            try:
+                fitting = check_fit(plan, workspace, data, wanted, base, lambda job: workers.inspection(job, platform))
+                data, findings = fitting.data, findings + fitting.findings
+            except StageError as error:
+                findings.append(explained(error))
+    refuse(findings)
     setup = Setup(
         workspace=workspace.root,
         folder=plan.folder,
         seed=pipeline.seed,
         chat=pipeline.chat,
         sampler=pipeline.sampler,
-        platform=_detect_platform(plan, workspace),
-        data={name: each.digest for name, each in data.items()},
+        platform=platform,
+        data=data,
         models={name: digest for name, (digest, _) in pinned.items()},
     )
-    return Inputs(setup, data, {name: origin for name, (_, origin) in pinned.items()}, holder)
+    origins = {name: origin for name, (_, origin) in pinned.items()}
+    return Inputs(setup, origins, holder, distinct([*findings, *dropped(data)]))
 
 
-def _pin(model: str, folder: Path, workspace: Workspace, registry: Models) -> tuple[str, str]:
-    """The model's digest in the store, and where it came from."""
-    if model.startswith("models:"):
-        return _pin_version(registry.resolve(model), registry)
-    path = folder / expanduser(model)
-    if isdir(path):
-        return import_folder(path, workspace.checkpoints), str(path.resolve())
-    if model.startswith((".", "/", "~")):
-        raise InputError(f"{path} is not a folder. Paths are relative to the pipeline file.")
-    snapshot = download(model)
-    return import_folder(snapshot, workspace.checkpoints), f"{model}@{snapshot.name}"
-
-
-def _pin_version(version: Version, registry: Models) -> tuple[str, str]:
-    return registry.fetch(version), f"models:/{version.name}/{version.number}"
-
-
-def _detect_platform(plan: Plan, workspace: Workspace) -> Platform:
-    with TemporaryDirectory(prefix=".detect-", dir=workspace.root) as scratch:
-        workers = Workers(plan, workspace, Path(scratch), lambda event: None)
-        try:
-            platform = workers.launch(DetectJob(precision=plan.pipeline.precision)).platform
-        except StageError as error:
-            raise InputError(f"No worker can start: {error}") from None
+def _detect_platform(plan: Plan, workers: Workers) -> Platform:
+    try:
+        platform = workers.launch(DetectJob(precision=plan.pipeline.precision)).platform
+    except StageError as error:
+        raise InputError(f"No worker can start: {error}") from None
     assert platform is not None
     return platform

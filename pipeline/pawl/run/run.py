@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from types import TracebackType
 from typing import Self
 
@@ -16,7 +17,7 @@ from pawl.lineage.client import Connection
 from pawl.lineage.journal import Journal
 from pawl.lineage.models import Models
 from pawl.results import AttemptResult, Checkpoint, Outcome, RunResult, StageResult, attempt_name, values
-from pawl.run.inputs import pin_inputs
+from pawl.run.inputs import Checked, pin_inputs
 from pawl.run.judging import Judge, failures
 from pawl.run.release import release
 from pawl.run.state import State
@@ -32,18 +33,20 @@ Watcher = Callable[[str, Event], None]
 
 
 class Run:
-    def __init__(self, plan: Plan, workspace: Workspace, releasing: bool, watcher: Watcher) -> None:
+    def __init__(self, plan: Plan, checked: Checked, workspace: Workspace, releasing: bool, watcher: Watcher) -> None:
         self._plan, self._pipeline, self._workspace, self._watcher = plan, plan.pipeline, workspace, watcher
         self.releasing = releasing and plan.pipeline.release is not None
         connection = Connection(workspace, plan.pipeline.name)
         models = Models(connection, workspace)
-        self._inputs = inputs = pin_inputs(plan, workspace, models, self.releasing)
-        self._journal = Journal(connection, models, plan, inputs.setup, inputs.data, inputs.origins)
+        self._inputs = inputs = pin_inputs(plan, checked, workspace, models, self.releasing, partial(watcher, "data"))
+        self._journal = Journal(connection, models, plan, inputs.setup, inputs.origins, inputs.findings)
         base = inputs.setup.models["base"]
         self.result = RunResult(
             run_id=self._journal.record.run_id,
             name=plan.pipeline.name,
             checkpoint=Checkpoint(digest=base, path=workspace.checkpoints.path(base)),
+            data=inputs.setup.data,
+            findings=inputs.findings,
             stages=[StageResult(name=entry.name, uses=entry.stage.uses) for entry in plan.pipeline.stages],
             tracking_uri=connection.shown_uri,
         )

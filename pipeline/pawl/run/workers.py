@@ -7,12 +7,13 @@ from pawl.components.kinds import Metric
 from pawl.config.plan import Plan
 from pawl.errors import StageError
 from pawl.gates.scores import Scores
-from pawl.results import Outcome
+from pawl.results import Inspection, Outcome
+from pawl.store.digests import code_digests, digest
 from pawl.store.workspace import Workspace
 from pawl.worker.events import Emit, Finished
-from pawl.worker.jobs import Job, MeasureJob, Request, StageJob
+from pawl.worker.jobs import InspectJob, Job, MeasureJob, Request, StageJob
 from pawl.worker.launch import launch
-from pawl.worker.setup import Setup
+from pawl.worker.setup import Platform, Setup
 
 CHANGED = "Pawl, a plugin or a file that it reads changed during the run. Run the pipeline again."
 
@@ -50,6 +51,17 @@ class Workers:
             if finished.key != key:
                 raise StageError(CHANGED)
             return finished.outcome, False
+
+    def inspection(self, job: InspectJob, platform: Platform) -> Inspection:
+        """`job.model` is in the store, and so named by its content."""
+        read = [(reading.data.digest, reading.whole) for reading in job.readings]
+        key = digest([job.model.name, job.chat, read, platform.versions, code_digests(InspectJob)])
+        found = self._workspace.inspections.get(key)
+        if found is None or not all(map(self._workspace.tokens.holds, found.tokenized)):
+            found = self.launch(job).inspection
+            assert found is not None
+            self._workspace.inspections.put(key, found)
+        return found
 
     def scores(self, setup: Setup, metrics: Mapping[str, Metric], checkpoint: str) -> dict[str, Scores]:
         def cached() -> dict[str, Scores]:

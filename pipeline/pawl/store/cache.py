@@ -4,27 +4,27 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from filelock import BaseFileLock, FileLock
-from pydantic import BaseModel, ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from pawl.store import atomic
 
-Record = TypeVar("Record", bound=BaseModel)
+Record = TypeVar("Record")
 
 
 class Cache(Generic[Record]):
     def __init__(self, root: Path, record_type: type[Record]) -> None:
         self._root = root
-        self._record_type = record_type
+        self._adapter = TypeAdapter(record_type)
         root.mkdir(parents=True, exist_ok=True)
 
     def get(self, key: str) -> Record | None:
         try:
-            return self._record_type.model_validate_json(self.path(key).read_bytes())
+            return self._adapter.validate_json(self.path(key).read_bytes())
         except (FileNotFoundError, ValidationError):
             return None
 
     def put(self, key: str, record: Record) -> None:
-        atomic.write_text(self.path(key), record.model_dump_json())
+        atomic.write_text(self.path(key), self._adapter.dump_json(record).decode())
 
     def lock(self, key: str) -> BaseFileLock:
         return FileLock(self._root / f".{key}.lock")

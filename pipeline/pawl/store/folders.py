@@ -23,7 +23,7 @@ class FolderStore:
     def holds(self, name: str) -> bool:
         """Whether the folder is there, with the content that its name promises."""
         folder = self.path(name)
-        return folder.is_dir() and self._digest(folder, files_in(folder)) == name
+        return folder.is_dir() and self.digest(folder, files_in(folder)) == name
 
     @contextmanager
     def draft(self) -> Iterator[Path]:
@@ -47,14 +47,14 @@ class FolderStore:
 
     def copy_in(self, folder: Path, files: Sequence[Path]) -> str:
         """Copied and not linked, so that the owner of `folder` may go on changing it."""
-        if self.holds(name := self._digest(folder, files)):
+        if self.holds(name := self.digest(folder, files)):
             return name
         with self.draft() as draft:
             for file in files:
                 shutil.copyfile(file, draft / file.name)
             return self.publish(draft)
 
-    def _digest(self, folder: Path, files: Sequence[Path]) -> str:
+    def digest(self, folder: Path, files: Sequence[Path]) -> str:
         # Weights are read again only when a file's identity, size or times differ.
         stats = {file.relative_to(folder).as_posix(): file.stat() for file in files}
         signature = {name: (s.st_dev, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in stats.items()}

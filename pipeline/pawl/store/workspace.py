@@ -1,19 +1,18 @@
 """The folder that holds everything a run makes."""
 
-import json
 import os
-from collections.abc import Sequence
 from pathlib import Path
 
 from filelock import BaseFileLock, FileLock
 
-from pawl.data.rows import Row
 from pawl.errors import InputError
 from pawl.gates.scores import Scores
-from pawl.results import Outcome
+from pawl.results import Inspection, Outcome
 from pawl.store import atomic
 from pawl.store.cache import Cache
 from pawl.store.folders import FolderStore
+from pawl.store.rows import DataSet, RowFault, RowStore
+from pawl.store.tokens import TokenStore
 
 FORMAT = 1
 
@@ -29,24 +28,17 @@ class Workspace:
         self.artifacts = FolderStore(self.root / "artifacts")
         self.outcomes = Cache(self.root / "stages", Outcome)
         self.scores = Cache(self.root / "scores", Scores)
-        self._data = FolderStore(self.root / "data")
+        self.data = RowStore(FolderStore(self.root / "data"))
+        self.tokens = TokenStore(self.root / "tokens", self.data)
+        self.sources = Cache(self.root / "checks/sources", dict[str, DataSet])
+        self.row_faults = Cache(self.root / "checks/rows", list[RowFault])
+        self.inspections = Cache(self.root / "checks/models", Inspection)
 
     def lock(self, name: str) -> BaseFileLock:
         return FileLock(self.root / f".{name}.lock")
 
     def run_folder(self, run_id: str) -> Path:
         return self.root / "runs" / run_id
-
-    def put_rows(self, rows: Sequence[Row]) -> str:
-        """Keep the rows as they are now, so that editing the file mid-run changes nothing."""
-        with self._data.draft() as draft:
-            with (draft / "rows.jsonl").open("w", encoding="utf-8") as file:
-                file.writelines(json.dumps(row, default=str) + "\n" for row in rows)
-            return self._data.publish(draft)
-
-    def rows(self, digest: str) -> list[Row]:
-        with (self._data.path(digest) / "rows.jsonl").open(encoding="utf-8") as file:
-            return [json.loads(line) for line in file]
 
     def usable_outcome(self, key: str) -> Outcome | None:
         """The cached result of a stage, unless something that it points to is gone or damaged."""

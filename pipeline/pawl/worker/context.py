@@ -2,35 +2,43 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
 
 from pawl.components.kinds import Loss, Metric, Reward
 from pawl.components.options import DataRef, ModelRef, find
 from pawl.components.training import TrainingStage
 from pawl.data.chat import Chat
 from pawl.data.rows import Row
+from pawl.data.views import View, mix, mix_sizes
 from pawl.errors import StageError
 from pawl.gates.scores import Scores
-from pawl.grades import grading
+from pawl.grades import Tally, grading
 from pawl.results import Outcome
 from pawl.rollouts import Rollouts
-from pawl.samples import Group, Prompt, Sampling
+from pawl.samples import Group, Prompt, Sample, Sampling
+from pawl.store.rows import DataSet
 from pawl.store.workspace import Workspace
-from pawl.worker.events import Emit, Event, Progress, StepMetrics
+from pawl.worker.events import Emit, Event, StepMetrics, progress
 from pawl.worker.jobs import StageJob
 from pawl.worker.setup import Setup
 
 if TYPE_CHECKING:
     from pawl.engine import Learner, Policy, Step
 
-Batch = TypeVar("Batch")
+Item = TypeVar("Item")
 
 
 class Context:
     """A component reads only what its options name, so the cache key covers all that it read."""
+
+    _repeats_rows = False
+    """An item that a mix repeated would count twice in a score's interval."""
 
     def __init__(self, setup: Setup, options: object, seed: int, emit: Emit, label: str = "sampling") -> None:
         self.seed = seed
@@ -39,10 +47,11 @@ class Context:
         self._emit = emit
         self._label = label
         self._workspace = Workspace(setup.workspace)
+        self._tallies: list[Tally] = []
 
-    def rows(self, data: str) -> list[Row]:
-        self._require(data, DataRef)
-        return self._workspace.rows(self._setup.data[data])
+    def rows(self, data: str) -> Sequence[Row]:
+        """The rows of a data set or a mix. Each is read from disk when it is asked for."""
+        return self._mixed(data, lambda name, data_set: self._workspace.data.rows(data_set, name))
 
     def load_model(self, model: str, chat: Chat | None = None) -> Policy:
         """A frozen copy of the model that an option names. `chat` stands in for the pipeline's."""
@@ -56,7 +65,9 @@ class Context:
             grading(reward, self) if reward else nullcontext() as grade,
             closing(self._setup.sampler.start(policy, self.seed)) as generator,
         ):
-            yield Rollouts(generator, policy.renderer, grade, sampling)
+            rollouts = Rollouts(generator, policy.renderer, grade, sampling)
+            self._tallies.append(rollouts.tally)
+            yield rollouts
 
     def sample(
         self, policy: Policy, rows: Sequence[Row], reward: Reward | None, sampling: Sampling, count: int = 1
@@ -68,15 +79,7 @@ class Context:
 
     def progress(self, label: str, total: int) -> Callable[[int], None]:
         """Show a bar, and return the function that advances it."""
-        done = 0
-
-        def advance(count: int) -> None:
-            nonlocal done
-            done += count
-            self._emit(Progress(label=label, done=done, total=total))
-
-        advance(0)
-        return advance
+        return progress(self._emit, label, total)
 
     def measure(self, metric: Metric, policy: Policy) -> Scores:
         """Score live weights, without progress and without the cache."""
@@ -106,12 +109,20 @@ class Context:
         policy.model.requires_grad_(not frozen)
         return policy
 
+    def _mixed(self, data: str, read: Callable[[str, DataSet], Sequence[Item]]) -> Sequence[Item]:
+        self._require(data, DataRef)
+        parts = {name: read(name, self._setup.data[name]) for name in DataRef(data).names}
+        sizes = mix_sizes({name: len(part) for name, part in parts.items()}, DataRef(data).weights, self._repeats_rows)
+        return mix(parts, sizes, self._setup.seed)
+
     def _require(self, name: str, kind: type[str]) -> None:
         if name not in find(self._options, kind):
             raise StageError(f'"{name}" was asked for, but no option of type pawl.{kind.__name__} names it.')
 
 
 class StageContext(Context):
+    _repeats_rows = True
+
     def __init__(self, job: StageJob, emit: Emit, scratch: Path) -> None:
         super().__init__(job.setup, [job.stage, job.metrics], job.seed, self._record)
         self.checkpoint = job.checkpoint
@@ -129,6 +140,30 @@ class StageContext(Context):
         """A fresh copy of the checkpoint that the stage starts from."""
         return self._load(self.checkpoint, frozen)
 
+    def samples(self, policy: Policy, data: str, max_length: int | None = None) -> Sequence[Sample]:
+        """The conversations of a data set or a mix, tokenised. Longer ones are dropped and counted, never cut."""
+        limit = min(max_length or policy.context_length, policy.context_length)
+        counts = Counter[str]()
+
+        def read(name: str, data_set: DataSet) -> Sequence[Sample]:
+            store = self._workspace.tokens
+            tokenized = store.get(data_set, policy.renderer, True, self.progress("tokenising", data_set.rows))
+            if tokenized.first_unfit:
+                raise StageError(f'A row of "{name}" cannot be learnt: {tokenized.first_unfit}')
+            tokens = store.open(tokenized)
+            if not len(kept := np.flatnonzero(tokens.lengths <= limit)):
+                raise StageError(f'All rows of "{name}" are longer than {limit} tokens. Raise `max_length`.')
+            counts.update(rows=len(kept), dropped_rows=data_set.rows - len(kept))
+            return View(tokens.sample, kept)
+
+        samples = self._mixed(data, read)
+        self.log(counts)
+        if counts["dropped_rows"]:
+            self.note(
+                f"Dropped {counts['dropped_rows']} of {counts.total()} rows: they are longer than {limit} tokens."
+            )
+        return samples
+
     def learner(
         self,
         policy: Policy,
@@ -143,7 +178,7 @@ class StageContext(Context):
         reference = (reference or self.load_policy(frozen=True)) if loss.needs_reference() else None
         return Learner(policy, options, Objective(loss, reference, temperature))
 
-    def steps(self, learner: Learner, batches: Sequence[Batch]) -> Iterator[Step[Batch]]:
+    def steps(self, learner: Learner, batches: Sequence[Item]) -> Iterator[Step[Item]]:
         from pawl.engine.loop import steps
 
         return steps(learner, batches, self._emit)
@@ -191,6 +226,9 @@ class StageContext(Context):
         if missing := set(self._job.stage.makes) - set(made):
             raise StageError(f'The stage declares the artifact "{min(missing)}", but did not make it.')
         self._outcome.artifacts = made
+        if (grades := sum(self._tallies, Tally())).counts:
+            self.log({f"grades/{status}": count for status, count in grades.counts.items()})
+            self.note(f"Grades: {grades}.")
         return Outcome.model_validate(dict(self._outcome))
 
     def _record(self, event: Event) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
-from pawl.results import Outcome
+from pawl.results import Inspection, Outcome
 from pawl.worker.setup import Platform
 
 
@@ -32,6 +32,7 @@ class Finished(_Event):
     key: str | None = None
     """Of the stage, from the code and files as the worker found them."""
     platform: Platform | None = None
+    inspection: Inspection | None = None
 
 
 class Failed(_Event):
@@ -42,3 +43,16 @@ class Failed(_Event):
 Event = Progress | StepMetrics | Finished | Failed
 Emit = Callable[[Event], None]
 EVENT = TypeAdapter[Event](Annotated[Event, Field(discriminator="event")])
+
+
+def progress(emit: Emit, label: str, total: int) -> Callable[[int], None]:
+    """Show a bar, and return the function that advances it."""
+    done = 0
+
+    def advance(count: int) -> None:
+        nonlocal done
+        done += count
+        emit(Progress(label=label, done=done, total=total))
+
+    advance(0)
+    return advance

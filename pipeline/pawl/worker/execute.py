@@ -3,14 +3,16 @@
 from pawl.store.workspace import Workspace
 from pawl.worker.context import Context, StageContext
 from pawl.worker.events import Emit, Finished
-from pawl.worker.jobs import DetectJob, Job, MeasureJob
+from pawl.worker.hardware import detect
+from pawl.worker.inspection import inspect
+from pawl.worker.jobs import DetectJob, InspectJob, Job, MeasureJob
 
 
 def execute(job: Job, emit: Emit) -> Finished:
     if isinstance(job, DetectJob):
-        from pawl.worker.hardware import detect
-
         return Finished(platform=detect(job.precision))
+    if isinstance(job, InspectJob):
+        return Finished(inspection=inspect(job, emit))
     if isinstance(job, MeasureJob):
         Context(job.setup, job.metrics, job.setup.seed, emit).score(job.metrics, job.checkpoint)
         return Finished()

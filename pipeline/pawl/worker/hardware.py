@@ -1,14 +1,30 @@
-"""Which device a worker uses, and at what precision it computes."""
+"""Which device a worker uses, at what precision it computes, and how it shares out the memory."""
 
 from importlib.metadata import version
 
-import torch
+import psutil
 
 from pawl.errors import InputError
 from pawl.worker.setup import Platform, Precision
 
+MICRO_BATCH_TOKENS = {"cpu": 1024, "cuda": 8192}
+LOGITS_PER_CHUNK = {"cpu": 2**24, "cuda": 2**28}
+
+
+def device_memory(device: str) -> int:
+    import torch
+
+    return torch.cuda.get_device_properties().total_memory if device == "cuda" else psutil.virtual_memory().total
+
+
+def key_value_budget(device: str) -> int:
+    """The bytes that a sampler may fill with keys and values."""
+    return device_memory(device) // 4 if device == "cuda" else 2**31
+
 
 def detect(precision: Precision) -> Platform:
+    import torch
+
     cuda = torch.cuda.is_available()
     if precision == "auto":
         precision = "bf16" if _fast_at_bf16(cuda) else "fp32"
@@ -22,6 +38,8 @@ def detect(precision: Precision) -> Platform:
 
 
 def _fast_at_bf16(cuda: bool) -> bool:
+    import torch
+
     if cuda:
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     # Without these instructions bf16 is emulated, and slower than fp32.

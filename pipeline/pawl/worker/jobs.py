@@ -7,6 +7,8 @@ from pydantic import BaseModel, Field
 
 from pawl.components.kinds import Metric, Stage
 from pawl.components.options import Options
+from pawl.data.chat import Chat
+from pawl.store.rows import DataSet
 from pawl.worker.setup import Precision, Setup
 
 
@@ -15,6 +17,23 @@ class DetectJob(BaseModel, frozen=True):
 
     job: Literal["detect"] = "detect"
     precision: Precision
+
+
+class Reading(BaseModel, frozen=True):
+    name: str
+    data: DataSet
+    whole: bool
+    """Conversations to learn, or else their prompts."""
+
+
+class InspectJob(BaseModel, frozen=True):
+    """Size a model up and tokenise data for it."""
+
+    job: Literal["inspect"] = "inspect"
+    workspace: Path
+    model: Path
+    chat: Chat
+    readings: list[Reading]
 
 
 class MeasureJob(BaseModel, frozen=True):
@@ -46,7 +65,7 @@ class StageJob(BaseModel, frozen=True):
         )
 
 
-Job = DetectJob | MeasureJob | StageJob
+Job = DetectJob | InspectJob | MeasureJob | StageJob
 
 
 class Request(Options):

@@ -12,6 +12,7 @@ from pawl.components.kinds import Metric, Sampler
 from pawl.components.options import DataRef, ModelRef, find
 from pawl.data.chat import Chat
 from pawl.store.digests import code_digests, digest, file_digest, files_in, tree_digest
+from pawl.store.rows import DataSet
 
 Precision = Literal["auto", "fp32", "bf16"]
 
@@ -30,8 +31,7 @@ class Setup(BaseModel, frozen=True):
     chat: Chat
     sampler: Sampler
     platform: Platform
-    data: dict[str, str]
-    """The digest of each entry of `data`."""
+    data: dict[str, DataSet]
     models: dict[str, str]
     """The digest of each model that can be named so far."""
 
@@ -45,7 +45,7 @@ class Setup(BaseModel, frozen=True):
                 "options": read,
                 "code": [code_digests(type(component)) for component in components],
                 "packages": [version(name) for component in components for name in component.packages],
-                "data": {name: self.data[name] for name in find(read, DataRef)},
+                "data": {name: self.data[name].digest for data in find(read, DataRef) for name in data.names},
                 "models": {name: self.models[name] for name in find(read, ModelRef)},
                 "files": [_content(self.folder / path) for path in files],
                 "checkpoint": checkpoint,

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from pydantic import NonNegativeFloat, PositiveInt
 
-from pawl import Context, DataRef, Group, Metric, Reward, Sampling, Scores, Tally, conversation, describe, find
+from pawl import Context, DataRef, Grade, Group, Metric, Reward, Sampling, Scores, Tally, describe, find
 from pawl_plugins.rewards.refusal import Refusal
 from pawl_plugins.rewards.thinking import still_thinking
 
@@ -21,6 +21,7 @@ class Accuracy(Metric):
     """The mean reward of the model's answers, with their length and, given several samples, pass@k."""
 
     uses = "accuracy"
+    reads = "prompts"
     is_share = True
 
     data: DataRef
@@ -47,6 +48,7 @@ class RefusalRate(Metric):
     """The share of harmful prompts that the model refuses."""
 
     uses = "refusal"
+    reads = "prompts"
     is_share = True
 
     data: DataRef
@@ -72,21 +74,20 @@ class HeldOutLoss(Metric):
     """The mean negative log-likelihood per token of each row's assistant turns."""
 
     uses = "loss"
+    reads = "conversations"
     higher_is_better = False
 
     data: DataRef
 
-    def columns(self) -> Collection[str]:
-        return ("response",)
-
     def measure(self, ctx: Context, policy: Policy) -> Scores:
         rows = ctx.rows(self.data)
-        samples = [policy.renderer.supervised(*conversation(row)) for row in rows]
+        samples = policy.renderer.supervised(rows)
         fits = [len(sample.ids) <= policy.context_length for sample in samples]
         log_probs = iter(policy.target_log_probs([s for s, fit in zip(samples, fits, strict=True) if fit]))
         return Scores(
             values=[-fmean(next(log_probs)) if fit else None for fit in fits],
-            details=[{"prompt": row["prompt"]} for row in rows],
+            details=[{"prompt": row.get("prompt")} for row in rows],
+            grades=Tally().add([Grade(None, "ungraded", "it is longer than the context")] * fits.count(False)),
         )
 
 

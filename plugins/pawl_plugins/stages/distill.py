@@ -41,6 +41,7 @@ class Distill(TrainingStage):
     """Sample from the plain prompt, and match the starting weights as they read the same tokens with a hint."""
 
     uses = "distill"
+    reads = "prompts"
 
     reward: Reward | None = None
     correct_only: bool = True
@@ -101,7 +102,8 @@ class Distill(TrainingStage):
         whole = solution = str(row[self.solution])
         while solution:
             content = Template(self.teacher_prompt).safe_substitute(prompt=question["content"], solution=solution)
-            ids = teacher.renderer.prompt([*earlier, {**question, "content": content}], **self.teacher_template_args)
+            hinted = [*earlier, {**question, "content": content}]
+            ids = teacher.renderer.prompt(hinted, row.get("tools"), **self.teacher_template_args)
             if len(ids) <= room:
                 return ids, solution != whole
             tokens = teacher.renderer.ids(solution)[len(ids) - room :]

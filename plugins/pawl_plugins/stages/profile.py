@@ -47,6 +47,9 @@ class Profile(Stage):
     """Measure each prompt's pass rate, for `rlvr` to filter, size and order its groups by."""
 
     uses = "profile"
+    reads = "prompts"
+    saves_weights = False
+    weight_copies = 1
     makes = (ARTIFACT,)
 
     data: DataRef

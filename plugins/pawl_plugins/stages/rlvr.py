@@ -36,6 +36,7 @@ class Rlvr(TrainingStage):
     """GRPO, by default with DAPO's token-level loss and clip range, and guided by the latest profile."""
 
     uses = "rlvr"
+    reads = "prompts"
     methods: ClassVar = {
         "grpo": {"schedule": "uniform", "loss": {"uses": "ppo", "average": "response", "clip_high": 0.2}},
         "sgpo": {"schedule": "sgpo"},
@@ -71,7 +72,7 @@ class Rlvr(TrainingStage):
             for rollout, advantage in zip(group.rollouts, self.advantage.compute(group), strict=True)
         ]
 
-    def _plan(self, ctx: StageContext, policy: Policy) -> list[list[Prompt]]:
+    def _plan(self, ctx: StageContext, policy: Policy) -> Sequence[Sequence[Prompt]]:
         budget = Budget(self.steps, self.batch_size, self.group_size, ctx.seed)
         pass_rates = self._pass_rates(ctx, policy)
         plan = self.schedule.plan(ctx.rows(self.data), pass_rates, budget)

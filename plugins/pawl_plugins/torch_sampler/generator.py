@@ -6,14 +6,12 @@ from collections.abc import Callable, Sequence
 import torch
 
 from pawl import Completion, Sampling, StageError
-from pawl.engine import KeyValueShape, Policy
+from pawl.engine import KeyValueShape, Policy, key_value_budget
 from pawl_plugins.torch_sampler.decoder import Decoder
 from pawl_plugins.torch_sampler.plain import generate_plainly
 from pawl_plugins.torch_sampler.rows import Drawer, OpenRow
 
 MAX_ROWS = {"cpu": 128, "cuda": 1024}
-CPU_CACHE_BYTES = 2**31
-GPU_CACHE_SHARE = 0.25
 PLAIN_ROWS = 32
 
 
@@ -65,11 +63,10 @@ class TorchGenerator:
         device, old = self._policy.device, self._decoder
         # Rounded up, so that the next batch of a training run is likely to fit the same cache and graphs.
         capacity = -(-max(len(row.prompt) + row.limit for row in rows) // 64) * 64
-        on_gpu = device.type == "cuda"
-        budget = torch.cuda.get_device_properties(device).total_memory * GPU_CACHE_SHARE if on_gpu else CPU_CACHE_BYTES
+        budget = key_value_budget(device.type)
         capacity = max(capacity, old.capacity if old else 0)
         row_bytes = capacity * shape.numbers_per_token * self._policy.dtype.itemsize
-        size = min(len(rows), self._max_rows or min(MAX_ROWS[device.type], max(1, int(budget // row_bytes))))
+        size = min(len(rows), self._max_rows or min(MAX_ROWS[device.type], max(1, budget // row_bytes)))
         if old is None or old.capacity < capacity or old.rows < size:
             old = self._decoder = None  # Free the old cache first.
             old = self._decoder = Decoder(self._policy, shape, size, capacity)

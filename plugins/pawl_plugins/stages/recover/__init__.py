@@ -34,6 +34,8 @@ class Recover(Stage):
     """Set a small share of the weights back to those of a model that still refuses, and protect the task."""
 
     uses = "recover"
+    reads = "prompts"
+    weight_copies = 5
 
     reference: ModelRef = ModelRef("base")
     """A model that refuses, with the same shapes and tokenizer."""

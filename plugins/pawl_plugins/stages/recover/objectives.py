@@ -46,7 +46,7 @@ class Direction:
     def __init__(self, model: Policy, rows: Sequence[Row]) -> None:
         self.depth = max(1, len(model.blocks) * 2 // 3)
         # Any one target will do: the state that predicts it is that of the prompt's last token.
-        samples = [Sample.of(model.renderer.prompt(prompt_messages(row)), [0]) for row in rows]
+        samples = [Sample.of(model.renderer.prompt(prompt_messages(row), row.get("tools")), [0]) for row in rows]
         self._batches = [samples[start : start + self.BATCH_SIZE] for start in range(0, len(samples), self.BATCH_SIZE)]
         with torch.no_grad():
             self._direction = (

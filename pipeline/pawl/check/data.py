@@ -1,0 +1,60 @@
+"""Reads the data that a pipeline uses, and checks it against what reads it."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from pawl.check.overlap import check_overlap
+from pawl.check.rows import check_rows
+from pawl.check.uses import uses
+from pawl.components.base import Component
+from pawl.components.kinds import Metric
+from pawl.components.options import locate
+from pawl.config.findings import Finding
+from pawl.config.plan import Plan
+from pawl.config.spec import Pipeline
+from pawl.data.prepare import Preparer
+from pawl.data.views import mix_sizes
+from pawl.errors import InputError
+from pawl.store.rows import DataSet
+from pawl.store.workspace import Workspace
+
+
+def check_data(plan: Plan, workspace: Workspace, golds: int | None) -> tuple[dict[str, DataSet], list[Finding]]:
+    """`golds` is how many gold answers of each data set to try, or `None` for all."""
+    pipeline = plan.pipeline
+    data, findings = prepare(plan, workspace, (name for use in uses(pipeline) for name in use.data.names))
+    for where, component in locate(pipeline, Component):
+        findings += [Finding.at(where, obstacle) for obstacle in component.obstacles(plan.folder)]
+    findings += check_rows(plan, workspace, data, golds)
+    findings += check_overlap(pipeline, workspace.data, data)
+    return data, findings + list(_check_mixes(pipeline, data))
+
+
+def prepare(plan: Plan, workspace: Workspace, names: Iterable[str]) -> tuple[dict[str, DataSet], list[Finding]]:
+    """Names that the pipeline lacks are passed over: the check of its options reports them."""
+    preparer, data, findings = Preparer(plan.pipeline.data, plan.folder, workspace), {}, []
+    for name in filter(set(names).__contains__, plan.pipeline.data_names):
+        try:
+            data[name] = preparer.data(name)
+        except InputError as error:
+            findings.append(Finding.at(("data", preparer.owner(name)), str(error)))
+    return data, findings
+
+
+def dropped(data: Mapping[str, DataSet]) -> Iterator[Finding]:
+    for name, each in data.items():
+        if counts := [f"{reason}: {count:,}" for reason, count in each.dropped.items()]:
+            yield Finding.at(("data", name), f"{each.rows:,} rows are used. Left out are {'; '.join(counts)}.", "note")
+
+
+def _check_mixes(pipeline: Pipeline, data: Mapping[str, DataSet]) -> Iterator[Finding]:
+    for use in uses(pipeline):
+        if use.data.weights is None or not data.keys() >= set(use.data.names):
+            continue
+        sizes = {name: data[name].rows for name in use.data.names}
+        try:
+            taken = mix_sizes(sizes, use.data.weights, repeat=not isinstance(use.owner, Metric))
+        except InputError as error:
+            yield Finding.at(use.where, str(error))
+        else:
+            shares = (f"{taken[name]:,} rows from the {size:,} of {name}" for name, size in sizes.items())
+            yield Finding.at(use.where, f"one pass over the mix takes {' and '.join(shares)}.", "note")

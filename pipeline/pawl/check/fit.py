@@ -1,0 +1,114 @@
+"""Whether the model's chat template can write each row, and its context can hold it."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pawl.check.uses import Use, uses
+from pawl.config.findings import Finding
+from pawl.config.plan import Plan
+from pawl.data.prepare import without
+from pawl.data.sources import DROP_ADVICE
+from pawl.errors import PawlError
+from pawl.results import Inspection, ModelSize
+from pawl.store.rows import DataSet
+from pawl.store.tokens import Tokenized
+from pawl.store.workspace import Workspace
+from pawl.worker.jobs import InspectJob, Reading
+
+Inspector = Callable[[InspectJob], Inspection]
+UNFIT = "rows that the chat template or the context cannot hold"
+
+
+@dataclass(frozen=True)
+class Fit:
+    """How one data set comes out, as whole conversations or as prompts."""
+
+    name: str
+    whole: bool
+    tokenized: Tokenized
+    lengths: NDArray[np.int64]
+    context: int
+
+    @property
+    def unfit(self) -> NDArray[np.bool_]:
+        # A conversation that is too long is dropped by its stage, but a prompt cannot even be asked.
+        return np.asarray((self.lengths == 0) | ((self.lengths >= self.context) & (not self.whole)))
+
+    def limit(self, max_length: int | None) -> int:
+        return min(max_length or self.context, self.context)
+
+
+@dataclass(frozen=True)
+class Fitting:
+    data: dict[str, DataSet]
+    """Without the rows that `drop_bad_rows` lets go."""
+    fits: dict[tuple[str, bool], Fit]
+    size: ModelSize
+    findings: list[Finding]
+
+
+def readings(plan: Plan) -> list[tuple[str, bool]]:
+    """Each data set that is rendered, and whether whole."""
+    rendered = (use for use in uses(plan.pipeline) if use.owner.reads != "rows")
+    return list(dict.fromkeys((name, _is_whole(use)) for use in rendered for name in use.data.names))
+
+
+def check_fit(
+    plan: Plan,
+    workspace: Workspace,
+    data: Mapping[str, DataSet],
+    wanted: list[tuple[str, bool]],
+    model: Path,
+    inspect: Inspector,
+) -> Fitting:
+    """Raises `PawlError` if the model's tokenizer or template cannot be used at all."""
+    wanted = [reading for reading in wanted if reading[0] in data]
+    job_readings = [Reading(name=name, data=data[name], whole=whole) for name, whole in wanted]
+    found = inspect(InspectJob(workspace=workspace.root, model=model, chat=plan.pipeline.chat, readings=job_readings))
+    fits = {
+        reading: Fit(*reading, tokenized, workspace.tokens.open(tokenized).lengths, found.size.context)
+        for reading, tokenized in zip(wanted, found.tokenized, strict=True)
+    }
+    findings = []
+    for fit in (fit for fit in fits.values() if fit.unfit.any()):
+        if plan.pipeline.source_of(fit.name).drop_bad_rows and not fit.unfit.all():
+            kept = without(workspace.data, data[fit.name], fit.unfit, UNFIT)
+            return check_fit(plan, workspace, {**data, fit.name: kept}, wanted, model, inspect)
+        findings.append(_unfit(fit, data[fit.name], workspace))
+    return Fitting(dict(data), fits, found.size, findings + list(_losses(plan, fits)))
+
+
+def explained(error: PawlError) -> Finding:
+    return Finding.at(("model",), str(error))
+
+
+def _is_whole(use: Use) -> bool:
+    return use.owner.reads == "conversations"
+
+
+def _unfit(fit: Fit, data: DataSet, workspace: Workspace) -> Finding:
+    first = int(fit.unfit.argmax())
+    too_long = f"its {fit.lengths[first]:,} tokens fill the model's context of {fit.context:,}. Shorten it."
+    reason = too_long if fit.lengths[first] else fit.tokenized.first_unfit
+    extent = f"{fit.unfit.sum():,} of {data.rows:,} rows, first at {workspace.data.place(data, first)}"
+    return Finding.at(("data", fit.name), f"{extent}: {reason}" + ("" if fit.unfit.all() else f" {DROP_ADVICE}"))
+
+
+def _losses(plan: Plan, fits: Mapping[tuple[str, bool], Fit]) -> Iterator[Finding]:
+    for fit in fits.values():
+        for what, count in fit.tokenized.omitted.items():
+            message = f"the chat template leaves out {what} in {count:,} of {len(fit.lengths):,} rows."
+            yield Finding.at(("data", fit.name), f"{message} To keep it, set another `chat.template`.", "warning")
+    for use in filter(_is_whole, uses(plan.pipeline)):
+        for fit in (fits[name, True] for name in use.data.names if (name, True) in fits):
+            limit = fit.limit(getattr(use.owner, "max_length", None))
+            if count := int((fit.lengths > limit).sum()):
+                extent = f'{count:,} of the {len(fit.lengths):,} rows of "{fit.name}" are longer than {limit:,} tokens'
+                if count == len(fit.lengths):
+                    yield Finding.at(use.where, f"all {extent.partition('of the ')[2]}. Raise `max_length`.")
+                else:
+                    yield Finding.at(use.where, f"{extent}, and are left out.", "warning")

@@ -1,0 +1,116 @@
+"""`pawl grade`: a reward, run on completions in a file."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from pawl.components.base import Component
+from pawl.components.kinds import Reward
+from pawl.components.options import ModelRef, Options, find, locate
+from pawl.components.registry import Registry
+from pawl.config import file
+from pawl.config.findings import Finding, refuse
+from pawl.data.columns import Columns, cell
+from pawl.data.files import find_files
+from pawl.data.readers import read_file
+from pawl.data.readers.text import folded
+from pawl.data.rows import SOURCE
+from pawl.data.shapes import to_row
+from pawl.errors import InputError, unknown
+from pawl.grades import Reply, Status, Tally, grading
+from pawl.run.models import pin
+from pawl.store.workspace import Workspace
+from pawl.worker.context import Context
+from pawl.worker.hardware import detect
+from pawl.worker.setup import Setup
+
+REPLIES_AT_ONCE = 4096
+
+
+class Graded(BaseModel):
+    scores: list[float | None] = []
+    statuses: list[Status] = []
+    failures: dict[str, str] = {}
+    """Why each row without a score has none, by its place."""
+    grades: Tally = Tally()
+
+
+class _Request(Options):
+    reward: Reward
+    columns: Columns
+
+
+def grade_file(path: str, reward: Any, columns: Mapping[str, str], plugins: Sequence[Path] = ()) -> Graded:
+    """`reward` is written as in a pipeline file, or is that YAML. `columns` maps `completion`, `answer` and so on."""
+    completion = columns.get("completion", "completion")
+    given = {
+        "reward": file.parse(reward.encode(), "--reward") if isinstance(reward, str) else reward,
+        "columns": {role: column for role, column in columns.items() if role != "completion"},
+    }
+    try:
+        request = _Request.model_validate(given, context=Registry(plugins))
+    except ValidationError as error:
+        refuse(Finding.at(fault["loc"], fault["msg"]) for fault in error.errors())
+    parts = locate(request.reward, Component, ("reward",))
+    refuse(Finding.at(where, obstacle) for where, part in parts for obstacle in part.obstacles(Path.cwd()))
+
+    # A first pass, so that a fault in the last row costs no grading.
+    if not sum(1 for _ in _replies(path, completion, request)):
+        raise InputError(f"{path} has no rows.")
+    result, placed = Graded(), _replies(path, completion, request)
+    with grading(request.reward, _context(request.reward)) as grade:
+        while batch := list(islice(placed, REPLIES_AT_ONCE)):
+            grades = grade([reply for _, reply in batch])
+            result.scores += [each.score for each in grades]
+            result.statuses += [each.status for each in grades]
+            result.failures |= {at: g.reason for (at, _), g in zip(batch, grades, strict=True) if g.score is None}
+            result.grades.add(grades)
+    return result
+
+
+def _replies(path: str, completion: str, request: _Request) -> Iterator[tuple[str, Reply]]:
+    shape_of = cache(request.columns.shape)
+
+    def is_column(name: str) -> bool:
+        return folded(name) == folded(completion) or request.columns.is_column(name)
+
+    for each in find_files(path, Path.cwd(), None, None):
+        for place, record in read_file(each.fetch(), each.name, is_column, Counter()):
+            try:
+                column = next((name for name in record if folded(name) == folded(completion)), completion)
+                text = _completion(record, column)
+                shape = shape_of(tuple(name for name in record if folded(name) != folded(completion)))
+                row = {SOURCE: Path(each.name).stem} | to_row(record, shape.lenient())
+                for part in request.reward.applied_to(row):
+                    if lacking := [name for name in part.columns() if cell(row, name) is None]:
+                        raise InputError(f"{part.uses} needs `{lacking[0]}`. Fill it in, or name it with --column.")
+            except InputError as error:
+                raise InputError(f"{each.name}, {place}: {error}") from None
+            yield f"{each.name}, {place}", Reply(row, text)
+
+
+def _completion(record: Mapping[str, Any], column: str) -> str:
+    text = record[column] if column in record else cell(record, column)
+    if text is None and column not in record:
+        raise InputError(f"{unknown('column', column, record)} Name it with --column completion=NAME.")
+    if isinstance(text, list) and text and isinstance(text[-1], Mapping):
+        text = text[-1].get("content")
+    if not isinstance(text, str | int | float):
+        raise InputError(f"`{column}` must be text, not {repr(text)[:60]}.")
+    return str(text)
+
+
+def _context(reward: Reward) -> Context | None:
+    """Only a reward that loads a model needs one."""
+    if not (models := find(reward, ModelRef)):
+        return None
+    workspace, folder = Workspace(), Path.cwd()
+    pinned = {str(model): pin(model, folder, workspace, "grade")[0] for model in models}
+    shared = {"seed": 0, "chat": {}, "sampler": "torch", "data": {}}
+    setup = Setup(workspace=workspace.root, folder=folder, platform=detect("auto"), models=pinned, **shared)
+    return Context(setup, reward, 0, lambda event: None)

@@ -1,0 +1,91 @@
+"""Estimates of the memory and disk that a run needs, against what this machine has."""
+
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from pydantic import BaseModel, ByteSize
+
+from pawl.check.fit import Fitting
+from pawl.components.kinds import Loss, Stage
+from pawl.components.options import DataRef, ModelRef, find
+from pawl.components.training import TrainingStage
+from pawl.config.findings import Finding
+from pawl.config.spec import Pipeline
+from pawl.worker.hardware import LOGITS_PER_CHUNK, MICRO_BATCH_TOKENS, device_memory, key_value_budget
+from pawl.worker.setup import Platform
+
+RUNTIME_BYTES = 2**30
+"""Python, torch and the device's own libraries."""
+
+
+class Resources(BaseModel, frozen=True):
+    device: str
+    precision: str
+    parameters: int
+    memory: dict[str, int]
+    """Peak bytes on the device, by stage."""
+    memory_available: int
+    disk: int
+    """Bytes of checkpoints, if nothing is cached and no stage is retried."""
+    disk_available: int
+
+
+def estimate(pipeline: Pipeline, fitting: Fitting, platform: Platform, workspace: Path) -> Resources:
+    checkpoints = 1 + sum(entry.stage.saves_weights for entry in pipeline.stages)
+    return Resources(
+        device=platform.device,
+        precision=platform.precision,
+        parameters=fitting.size.parameters,
+        memory={
+            entry.name: max(_memory(stage, fitting, platform) for stage in entry.attempts) for entry in pipeline.stages
+        },
+        memory_available=device_memory(platform.device),
+        disk=checkpoints * 4 * fitting.size.parameters,
+        disk_available=shutil.disk_usage(workspace).free,
+    )
+
+
+def shortages(pipeline: Pipeline, resources: Resources) -> Iterator[Finding]:
+    """Warnings, since these are estimates, and the run may be meant for another machine."""
+    for index, entry in enumerate(pipeline.stages):
+        if (needed := resources.memory[entry.name]) > resources.memory_available:
+            message = (
+                f"it needs about {shown(needed)} of memory, and the {resources.device} has "
+                f"{shown(resources.memory_available)}. Use `lora`, a smaller model or a larger machine."
+            )
+            yield Finding.at(("stages", index), message, "warning")
+    if resources.disk > resources.disk_available:
+        message = (
+            f"checkpoints need about {shown(resources.disk)}, and the workspace's disk has "
+            f"{shown(resources.disk_available)} free. Point PAWL_HOME elsewhere."
+        )
+        yield Finding.at((), message, "warning")
+
+
+def shown(size: int) -> str:
+    return ByteSize(size).human_readable(separator=" ")
+
+
+def _memory(stage: Stage, fitting: Fitting, platform: Platform) -> int:
+    size, device = fitting.size, platform.device
+    width = 2 if platform.precision == "bf16" else 4
+    names = {name for data in find(stage, DataRef) for name in data.names}
+    longest = max((int(fit.lengths.max()) for fit in fitting.fits.values() if fit.name in names), default=0)
+    longest = min(longest + getattr(stage, "max_tokens", 0), getattr(stage, "max_length", None) or size.context)
+    training = stage if isinstance(stage, TrainingStage) else None
+    others = len(set(find(stage, ModelRef))) + any(
+        isinstance(part, Loss) and part.needs_reference() for _, part in stage
+    )
+    # Full training holds a gradient and AdamW's two moments beside each weight.
+    copies = others + (4 if training and not training.lora else stage.weight_copies)
+    total = RUNTIME_BYTES + copies * 4 * size.parameters + 3 * 4 * LOGITS_PER_CHUNK[device]
+    if stage.saves_weights:
+        tokens = max(longest, (training and training.micro_batch_tokens) or MICRO_BATCH_TOKENS[device])
+        total += tokens * size.layers * (16 * size.hidden + width * (6 * size.hidden + 4 * size.intermediate))
+        total += 2 * size.parameters if width == 2 else 0  # Autocast's copy.
+    if stage.reads != "conversations":
+        rows = training.batch_size * getattr(stage, "group_size", 1) if training else 1024
+        total += min(key_value_budget(device), rows * longest * size.key_values_per_token * width)
+        total += width * size.parameters if width == 2 or (training and training.lora) else 0  # The sampler's copy.
+    return total

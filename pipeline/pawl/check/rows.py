@@ -1,0 +1,104 @@
+"""Rows that lack what their reader needs: a prompt, a reply to learn, a column, or a gold answer that can be read."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from pawl.check.uses import Use, uses
+from pawl.components.base import Component
+from pawl.components.kinds import Reward
+from pawl.components.options import Location, find
+from pawl.config.findings import Finding
+from pawl.config.plan import Plan
+from pawl.data.columns import NAMES, cell
+from pawl.data.rows import Row, has_lesson
+from pawl.data.views import chunks
+from pawl.errors import PawlError
+from pawl.store.digests import code_digests, digest
+from pawl.store.rows import DataSet, RowFault
+from pawl.store.workspace import Workspace
+
+ROWS_AT_ONCE = 10_000
+
+
+def check_rows(plan: Plan, workspace: Workspace, data: Mapping[str, DataSet], golds: int | None) -> Iterator[Finding]:
+    for use in uses(plan.pipeline):
+        for name in filter(data.__contains__, use.data.names):
+            for where, reader in _readers(use):
+                reads = use.owner.reads if reader is use.owner else "rows"
+                if isinstance(reader, Reward) or reader.columns() or reads != "rows":
+                    try:
+                        faults = _cached_faults(reader, reads, name, data[name], workspace, golds)
+                    except PawlError as error:
+                        yield Finding.at(where, str(error))
+                    else:
+                        yield from (_finding(where, fault, data[name], workspace) for fault in faults)
+
+
+def row_faults(reader: Component, reads: str, rows: Sequence[Row], golds: int | None) -> list[RowFault]:
+    """Gold answers are tried on about `golds` rows, evenly spread."""
+    found: dict[str, RowFault] = {}
+    stride = max(1, len(rows) // golds) if golds else 1
+
+    def add(kind: str, index: int, reason: str, fatal: bool) -> None:
+        among = len(rows) if fatal else len(range(0, len(rows), stride))
+        found.setdefault(kind, RowFault(reason=reason, first=index, among=among, fatal=fatal)).count += 1
+
+    for number, chunk in enumerate(chunks(rows, ROWS_AT_ONCE)):
+        to_try: dict[int, tuple[Reward, dict[int, Row]]] = {}
+        for index, row in enumerate(chunk, number * ROWS_AT_ONCE):
+            for part in reader.applied_to(row) if isinstance(reader, Reward) else [reader]:
+                if lack := _lack(part, reads, row):
+                    add(lack, index, lack, fatal=True)
+                elif isinstance(part, Reward) and index % stride == 0:
+                    to_try.setdefault(id(part), (part, {}))[1][index] = row
+        for reward, tried in to_try.values():
+            for index, reason in zip(tried, reward.gold_faults(list(tried.values())), strict=True):
+                if reason:
+                    add(reward.uses, index, f"{reward.uses} cannot grade it, because {reason}", fatal=False)
+    return list(found.values())
+
+
+def _readers(use: Use) -> Iterator[tuple[Location, Component]]:
+    """A reward that is made of others answers for them."""
+    found = list(use.components()) or [(use.where, use.owner)]
+    inner = defaultdict[int, bool](bool)
+    for where, component in found:
+        if not inner[id(component)]:
+            yield where, component
+        if isinstance(component, Reward):
+            inner.update((id(part), True) for part in find(component, Component)[1:])
+
+
+def _cached_faults(
+    reader: Component, reads: str, name: str, data: DataSet, workspace: Workspace, golds: int | None
+) -> list[RowFault]:
+    shapes = reader if isinstance(reader, Reward) else [reader.uses, sorted(reader.columns()), reads]
+    code = [code_digests(type(component)) for component in find(reader, Component)]
+    key = digest([shapes, code, name, data.digest, golds])
+    if (faults := workspace.row_faults.get(key)) is None:
+        faults = row_faults(reader, reads, workspace.data.rows(data, name), golds)
+        workspace.row_faults.put(key, faults)
+    return faults
+
+
+def _lack(reader: Component, reads: str, row: Row) -> str | None:
+    if reads == "conversations" and not has_lesson(row):
+        return f"{reader.uses} needs `response`, or an assistant turn to learn. {_advice('response')}"
+    for column in (*(["prompt"] if reads == "prompts" else []), *reader.columns()):
+        if row.get(column) != [] and cell(row, column) is None:
+            return f"{reader.uses} needs `{column}`. {_advice(column)}"
+    return None
+
+
+def _advice(column: str) -> str:
+    return f"Fill it in, or name its column with `{column}:`" if column in NAMES else "Fill it in"
+
+
+def _finding(where: Location, fault: RowFault, data: DataSet, workspace: Workspace) -> Finding:
+    tried = " that were tried" if fault.among < data.rows else ""
+    extent = f"{fault.count:,} of {fault.among:,} rows{tried}, first at {workspace.data.place(data, fault.first)}"
+    if fault.fatal:
+        return Finding.at(where, f"{extent}: {fault.reason}.")
+    if fault.count * 2 > fault.among:
+        return Finding.at(where, f"{extent}: {fault.reason}. Name another column with `answer:`, or another reward.")
+    return Finding.at(where, f"{extent}: {fault.reason}. Such rows get no score.", "warning")

@@ -1,0 +1,91 @@
+"""CSV and TSV as spreadsheets save them. The header is the first line that names a column which Pawl reads."""
+
+import csv
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain, islice
+from typing import IO
+
+from pawl.data.readers.text import MAX_ROW_CHARACTERS, TOO_LARGE, Record, folded, lines
+from pawl.errors import InputError
+
+HEADER_WITHIN_LINES = 30
+DELIMITERS = ",;\t|"
+
+
+def read_table(file: IO[str], usual: str, is_column: Callable[[str], bool], passed: Counter[str]) -> Iterator[Record]:
+    csv.field_size_limit(MAX_ROW_CHARACTERS)
+    rest = lines(file)
+    opening = list(islice(rest, HEADER_WITHIN_LINES))
+    above, delimiter = _find_header(opening, usual, is_column)
+    if titles := sum(bool(_filled(_cells(line, delimiter))) for line in opening[:above]):
+        passed["lines above a header"] += titles
+    spaced = any(f"{delimiter} " in line for line in opening[above : above + 1])
+    reader = csv.reader(chain(opening[above:], rest), delimiter=delimiter, skipinitialspace=spaced, strict=True)
+    header: list[str] = []
+    line = above + 1
+    try:
+        for cells in reader:
+            if not _filled(cells):
+                pass
+            elif not header:
+                header = _header(cells)
+                aliases = {folded(name): name for name in header if folded(name) != name}
+            elif [cell.strip("\ufeff ") for cell in cells[: len(header)]] == header and len(header) > 1:
+                passed["repeats of a header"] += 1
+            else:
+                record = _record(header, cells, delimiter)
+                yield f"line {line}", record | {alias: record[name] for alias, name in aliases.items()}
+            line = above + reader.line_num + 1
+    except (csv.Error, ValueError) as error:
+        advice = ". Check the quotation marks." if isinstance(error, csv.Error) else ""
+        raise InputError(f"line {line}: {TOO_LARGE if 'field limit' in str(error) else f'{error}{advice}'}") from None
+
+
+def _find_header(opening: Sequence[str], usual: str, is_column: Callable[[str], bool]) -> tuple[int, str]:
+    """How many lines stand above it, and the delimiter. With no known name, the first line is the header."""
+    for index, line in enumerate(opening):
+        # The usual one wins a tie, as on a table of one column.
+        delimiter = max(usual + DELIMITERS, key=lambda each: sum(map(is_column, _cells(line, each))))
+        cells = _cells(line, delimiter)
+        if not any(map(is_column, cells)):
+            continue
+        widths = [_filled(_cells(earlier, delimiter)) for earlier in opening[:index]]
+        if widths and widths[-1] and max(widths) >= _filled(cells) and opening[0].lower() != f"sep={delimiter}\n":
+            raise InputError(
+                f"line {index + 1}: this looks like the header, but so do lines above it. Remove those, or, if "
+                "the first is the header, name its columns with `prompt:` and `response:`."
+            )
+        return index, delimiter
+    first = next((line for line in opening if line.strip()), "")
+    return 0, max(usual + DELIMITERS, key=lambda each: len(_cells(first, each)))
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    with suppress(csv.Error):
+        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+    return []
+
+
+def _filled(cells: Sequence[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
+
+
+def _header(cells: Sequence[str]) -> list[str]:
+    names = [cell.strip() for cell in cells]
+    while not names[-1]:
+        names.pop()
+    ((repeated, count),) = Counter(folded(name) for name in names if name).most_common(1)
+    if count > 1:
+        raise ValueError(f'two columns are called "{repeated}". Rename one.')
+    return names
+
+
+def _record(header: Sequence[str], cells: Sequence[str], delimiter: str) -> dict[str, str]:
+    if len(cells) < len(header) or _filled(cells[len(header) :]):
+        raise ValueError(
+            f"{len(cells)} cells under a header of {len(header)} ({', '.join(header)[:80]}). Cells are split by "
+            f"{delimiter!r}, so a cell that holds one must be quoted."
+        )
+    return {name: cell for name, cell in zip(header, cells, strict=False) if name}

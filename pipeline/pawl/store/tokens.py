@@ -1,0 +1,93 @@
+"""Data sets as token ids and masks: made once for a tokenizer and a template, and read from disk sample by sample."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel
+
+from pawl.data.renderer import Renderer
+from pawl.data.rows import Row
+from pawl.data.template import UnfitError
+from pawl.samples import Sample
+from pawl.store.cache import Cache
+from pawl.store.digests import code_digests, digest
+from pawl.store.folders import FolderStore
+from pawl.store.records import Records, writing
+from pawl.store.rows import DataSet, RowStore
+
+CHARACTERS_AT_ONCE = 1_000_000
+
+
+class Tokenized(BaseModel, frozen=True):
+    folder: str
+    first_unfit: str | None
+    """Why the template cannot write the first row that it cannot. Such rows are stored with no tokens."""
+    omitted: dict[str, int]
+    """In how many rows the template leaves each thing out."""
+    targets: int
+
+
+class Tokens:
+    """A word holds an id above its mask bit."""
+
+    def __init__(self, folder: Path) -> None:
+        self._records = Records(folder / "tokens.bin")
+        self.lengths = self._records.sizes // 4
+
+    def sample(self, index: int) -> Sample:
+        words = np.frombuffer(self._records[index], np.uint32)
+        return Sample((words >> 1).tolist(), (words & 1).astype(bool).tolist())
+
+
+class TokenStore:
+    def __init__(self, root: Path, rows: RowStore) -> None:
+        self._folders = FolderStore(root)
+        self._cache = Cache(root / "index", Tokenized)
+        self._rows = rows
+
+    def get(self, data: DataSet, renderer: Renderer, whole: bool, advance: Callable[[int], None]) -> Tokenized:
+        """Whole conversations, or else their prompts."""
+        key = digest([data.digest, renderer.digest, whole, code_digests(Renderer)])
+        with self._cache.lock(key):
+            if (found := self._cache.get(key)) is None or not self.holds(found):
+                found = self._make(self._rows.rows(data, ""), renderer, whole, advance)
+                self._cache.put(key, found)
+        return found
+
+    def holds(self, tokenized: Tokenized) -> bool:
+        return self._folders.holds(tokenized.folder)
+
+    def open(self, tokenized: Tokenized) -> Tokens:
+        return Tokens(self._folders.path(tokenized.folder))
+
+    def _make(self, rows: Sequence[Row], renderer: Renderer, whole: bool, advance: Callable[[int], None]) -> Tokenized:
+        first_unfit, omitted, targets = None, Counter[str](), 0
+        with self._folders.draft() as draft:
+            with writing(draft / "tokens.bin") as add:
+                for chunk in _by_size(rows):
+                    for each in renderer.render(chunk, whole):
+                        if isinstance(each, UnfitError):
+                            first_unfit = first_unfit or str(each)
+                            add(b"")
+                            continue
+                        add((np.array(each.ids, np.uint32) << 1 | each.mask).tobytes())
+                        omitted.update(each.omitted)
+                        targets += int(np.count_nonzero(each.mask))
+                    advance(len(chunk))
+            folder = self._folders.publish(draft)
+        return Tokenized(folder=folder, first_unfit=first_unfit, omitted=omitted, targets=targets)
+
+
+def _by_size(rows: Sequence[Row]) -> Iterator[list[Row]]:
+    """A tokenizer needs a hundred times the memory of its text, so a batch is bounded by text and not by rows."""
+    chunk, size = [], 0
+    for row in rows:
+        chunk.append(row)
+        size += 100 + sum(len(str(row.get(column, ""))) for column in ("prompt", "response", "text", "tools"))
+        if size > CHARACTERS_AT_ONCE:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk

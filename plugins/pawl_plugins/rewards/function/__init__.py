@@ -1,0 +1,59 @@
+"""A user's Python function as a reward. It runs in a process of its own, where it can be stopped."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from importlib.util import find_spec
+from modulefinder import ModuleFinder
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, PositiveFloat
+
+from pawl import Context, Grading, PawlError, Reward
+from pawl_plugins.rewards.function.host import Host
+
+
+class Function(Reward):
+    """Calls a function for each completion or each batch, passing the arguments that its signature names."""
+
+    uses = "function"
+
+    function: str = Field(pattern=r"^.+:\w+$")
+    """`rewards.py:name`, beside the pipeline file, or `package.module:name`."""
+    args: dict[str, Any] = Field(default_factory=dict)
+    """Further keyword arguments."""
+    timeout: PositiveFloat = 60
+    """Seconds for one call. A batch that passes them is graded again one completion at a time."""
+    as_messages: bool | None = None
+    """Whether TRL's `prompts` and `completions` are lists of messages. By default, if the prompt is one."""
+
+    @contextmanager
+    def start(self, ctx: Context | None) -> Iterator[Grading]:
+        with closing(self._host(Path.cwd())) as host:
+            host.open()
+            yield host.grade
+
+    def obstacles(self, folder: Path) -> Iterable[str]:
+        try:
+            with closing(self._host(folder)) as host:
+                host.open()
+        except PawlError as error:
+            yield str(error)
+
+    def files(self, folder: Path) -> Iterable[Path]:
+        """The file with the modules beside it that it imports, or the source of the whole package."""
+        module = self.function.rpartition(":")[0]
+        if not module.endswith(".py"):
+            top = module.partition(".")[0]
+            spec = find_spec(top)
+            places = [folder / top, *map(Path, (spec and spec.submodule_search_locations) or ())]
+            alone = [folder / f"{top}.py", *([Path(spec.origin)] if spec and spec.origin else [])]
+            return [*filter(Path.is_file, alone), *(file for place in places for file in sorted(place.rglob("*.py")))]
+        finder = ModuleFinder([str((folder / module).parent)])
+        finder.run_script(str(folder / module))
+        return sorted(Path(file) for found in finder.modules.values() if (file := vars(found)["__file__"]))
+
+    def _host(self, folder: Path) -> Host:
+        return Host(self.function, self.args, self.as_messages, self.timeout, folder)
