@@ -38,11 +38,6 @@ def test_a_folder_that_reloads_as_another_model_is_refused(model_folder, tmp_pat
         save(policy, tmp_path)
 
 
-def test_an_adapter_on_a_tied_head_is_refused(model_folder):
-    with pytest.raises(StageError, match="one matrix"), pytest.warns():
-        tiny.policy(model_folder()).add_adapter(Lora(targets=["lm_head"]))
-
-
 def test_generation_settings_that_transformers_would_not_save_are_kept(tmp_path):
     (tiny.build(tmp_path / "model") / "generation_config.json").write_text('{"temperature": 0.6, "eos_token_id": 2}')
     save(tiny.policy(tmp_path / "model"), tmp_path / "saved")

@@ -157,7 +157,7 @@ def test_a_second_run_trains_nothing_and_prints_the_summary(project, result):
 
 
 def test_a_changed_gate_is_judged_afresh_without_training(project, result):
-    again = project.run(PIPELINE, "--set", "stages.sft.gates={refusal: {max_drop: 0.1}}", status=1)
+    again = project.run(PIPELINE, "--set", "stages.sft.gates={refusal: {max_drop: 0.1, allow_overlap: true}}", status=1)
     align, sft, *later = again["stages"]
     assert (sft["status"], sft["cached"], sft["output"]) == ("rolled_back", True, align["output"])
     assert {stage["status"] for stage in later} == {"skipped"}

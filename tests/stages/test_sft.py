@@ -1,5 +1,6 @@
 import pytest
 import torch
+import transformers
 
 import tiny
 from pawl import Chat, StageError
@@ -21,6 +22,14 @@ def supervised(row, **chat):
     tokenizer = tiny.tokenizer()
     (sample,) = Renderer(tokenizer, Chat(**chat), [tiny.EOS]).supervised([row])
     return tokenizer.decode(sample.ids), tokenizer.decode(sample.targets)
+
+
+def served(folder, prompt):
+    """The reply under plain `transformers`, which knows only what the folder says."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    ids = tokenizer.apply_chat_template([{"role": "user", "content": prompt}], add_generation_prompt=True).input_ids
+    reply = tiny.plain_model(folder).generate(torch.tensor([ids], device=tiny.DEVICE), max_new_tokens=20)
+    return tokenizer.decode(reply[0, len(ids) :])
 
 
 def test_only_assistant_turns_and_their_end_tokens_carry_loss():
@@ -57,18 +66,23 @@ def test_the_saved_model_answers_and_stops_under_plain_transformers(bench, base,
     outcome = bench.run(
         SFT | {"steps": 80, "batch_size": 1} | options, base, rows=[{"prompt": "ping", "response": "pong"}]
     )
-    tokenizer, model = tiny.tokenizer(), tiny.plain_model(bench.path(outcome.checkpoint))
-    ids = tokenizer.apply_chat_template([{"role": "user", "content": "ping"}], add_generation_prompt=True).input_ids
-    reply = model.generate(torch.tensor([ids], device=tiny.DEVICE), max_new_tokens=20)[0, len(ids) :]
-    assert tokenizer.decode(reply) == "pong<end>"
+    assert served(bench.path(outcome.checkpoint), "ping") == "pong<end>"
 
 
-def test_a_model_without_a_template_is_given_one_and_keeps_it(bench, tmp_path):
-    bare = bench.store(tiny.build(tmp_path, template=None))
+@pytest.mark.parametrize(("template", "end"), [(tiny.TEMPLATE, "<end>"), ("plain", "</s>")])
+def test_a_base_model_is_given_a_template_and_its_export_stops_at_the_end_of_the_turn(bench, tmp_path, template, end):
+    bare, rows = bench.store(tiny.build(tmp_path, template=None)), [{"prompt": "ping", "response": "pong"}]
     with pytest.raises(StageError, match=r"chat\.template"):
-        bench.run(SFT, bare, rows=tiny.copy_rows("a"))
-    tuned = bench.run(SFT, bare, chat={"template": tiny.TEMPLATE}, rows=tiny.copy_rows("a")).checkpoint
-    assert tiny.policy(bench.path(tuned)).tokenizer.chat_template == tiny.TEMPLATE
+        bench.run(SFT, bare, rows=rows)
+    tuned = bench.run(SFT | {"steps": 80, "batch_size": 1}, bare, chat={"template": template}, rows=rows).checkpoint
+    assert served(bench.path(tuned), "ping") == "pong" + end
+
+
+def test_a_base_model_learns_plain_text_with_no_template(bench, tmp_path):
+    bare, rows = bench.store(tiny.build(tmp_path, template=None)), [{"text": "ping"}]
+    outcome = bench.run(SFT | {"steps": 30, "batch_size": 1}, bare, rows=rows)
+    assert outcome.curves[0][1]["tokens"] == len("ping") + 1
+    assert bench.value({"uses": "loss"}, outcome.checkpoint, rows) < 0.5
 
 
 def test_long_rows_are_dropped_and_counted(bench, base):

@@ -22,7 +22,7 @@ from pawl.samples import Sample
 from pawl.store.digests import digest
 
 if TYPE_CHECKING:
-    from transformers import PreTrainedTokenizerBase
+    from transformers import GenerationConfig, PreTrainedTokenizerBase
 
 
 @dataclass(frozen=True)
@@ -48,15 +48,13 @@ class Renderer:
         self._transcriber = Transcriber(self._template, special.intersection(self.stop_tokens))
 
     @classmethod
-    def load(cls, folder: Path, chat: Chat) -> Renderer:
-        """From a model's folder, which need hold no weights."""
+    def load(cls, folder: Path, chat: Chat, generation: GenerationConfig | None = None) -> Renderer:
+        """From a model's folder, which need hold no weights. `generation` is the loaded model's, if there is one."""
         from transformers import AutoConfig, AutoTokenizer, GenerationConfig
         from transformers.utils import GENERATION_CONFIG_NAME
 
-        if (folder / GENERATION_CONFIG_NAME).exists():
-            listed = GenerationConfig.from_pretrained(folder).eos_token_id
-        else:
-            listed = getattr(AutoConfig.from_pretrained(folder, trust_remote_code=False), "eos_token_id", None)
+        saved = GenerationConfig if (folder / GENERATION_CONFIG_NAME).exists() else AutoConfig
+        listed = getattr(generation or saved.from_pretrained(folder, trust_remote_code=False), "eos_token_id", None)
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         return cls(tokenizer, chat, listed if isinstance(listed, list) else [listed])
 

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from pawl.components.training import Lora
-from pawl.errors import StageError
+from pawl.engine.tying import untie
 
 
 class Adapter:
@@ -15,17 +15,15 @@ class Adapter:
 
         targets = list(lora.targets) if lora.targets else "all-linear"
         config = peft.LoraConfig(r=lora.rank, lora_alpha=lora.alpha, target_modules=targets)  # type: ignore[arg-type]
+        embeddings = (model.get_input_embeddings(), model.get_output_embeddings())
+        names = [f".{name}" for name, module in model.named_modules() if module in embeddings]
+        if any(name.endswith(f".{target}") for name in names for target in lora.targets or ()):
+            untie(model)  # Merging into one would change the other.
         self._model = model
         self._wrapper = peft.get_peft_model(model, config).eval()
         self._layers = {
             name: module for name, module in model.named_modules() if isinstance(module, peft.tuners.lora.LoraLayer)
         }
-        embeddings = (model.get_input_embeddings(), model.get_output_embeddings())
-        if model.config.tie_word_embeddings and any(layer in embeddings for layer in self._layers.values()):
-            raise StageError(
-                "This model's head and embeddings are one matrix, so an adapter on either cannot be merged. "
-                "Take them out of `lora.targets`."
-            )
 
     def merged_weights(self) -> Iterator[tuple[str, Tensor]]:
         """The state of the plain model that merging would give, one tensor at a time."""

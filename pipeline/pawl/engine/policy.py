@@ -21,6 +21,7 @@ from pawl.engine import attention, onednn, packing
 from pawl.engine.adapter import Adapter
 from pawl.engine.prediction import Prediction, log_prob_of
 from pawl.engine.probe import KeyValueShape, probe
+from pawl.engine.tying import is_tied, untie
 from pawl.errors import StageError
 from pawl.samples import Sample
 from pawl.worker.hardware import LOGITS_PER_CHUNK, MICRO_BATCH_TOKENS
@@ -72,7 +73,7 @@ class Policy:
 
     @cached_property
     def renderer(self) -> Renderer:
-        return Renderer.load(self.folder, self.chat)
+        return Renderer.load(self.folder, self.chat, self.model.generation_config)
 
     @property
     def tokenizer(self) -> Any:
@@ -182,7 +183,10 @@ class Policy:
             return self
         if self._replica is None:
             self._replica = copy.copy(self)
-            self._replica.model = load_model(self.folder, self.device, self.dtype).requires_grad_(False)
+            self._replica.model = load_model(self.folder, self.device, self.dtype)
+            if not is_tied(self.model):
+                untie(self._replica.model)
+            self._replica.model.requires_grad_(False)
         weights = self.adapter.merged_weights() if self.adapter else self.model.state_dict().items()
         stale = self._replica.model.state_dict()
         for name, weight in weights:

@@ -9,6 +9,7 @@ from transformers import GenerationConfig
 from transformers.utils import GENERATION_CONFIG_NAME
 
 from pawl.engine.policy import Policy, load_model
+from pawl.engine.tying import is_tied, untie
 from pawl.errors import StageError
 
 TOLERANCE = 1e-3
@@ -28,6 +29,8 @@ def save(policy: Policy, folder: Path) -> None:
     if policy.adapter:
         policy.adapter.merge()
         policy.adapter = None
+    if not is_tied(model):
+        untie(model)
     policy.tokenizer.chat_template = policy.chat.template or policy.tokenizer.chat_template
     if policy.tokenizer.chat_template:
         # A server stops only at the ids listed here, and a base model's list lacks the end of a turn.
