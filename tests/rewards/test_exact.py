@@ -1,5 +1,6 @@
 import pytest
 
+from pawl import Reply
 from pawl_plugins.rewards.exact import Exact
 
 
@@ -18,6 +19,33 @@ def test_only_surrounding_space_and_optionally_case_are_ignored(completion, stri
     rows = [{"answer": "New York "}]
     assert Exact().score(rows, [completion]) == [strict]
     assert Exact(ignore_case=True).score(rows, [completion]) == [ignoring_case]
+
+
+@pytest.mark.parametrize(
+    ("answer", "completion", "status"),
+    [
+        ("caf\u00e9", "cafe\u0301", "correct"),
+        ("cafe\u0301", "caf\u00e9", "correct"),
+        ("caf\u00e9", "cafe", "wrong"),
+        ("x2", "x\u00b2", "wrong"),
+        ("Paris", "<think>Rome?</think>\nParis", "correct"),
+        ("Paris", "Rome?</think>Paris", "correct"),
+        ("Paris", "<think>Paris", "unreadable"),
+        ("Paris", " ", "unreadable"),
+        (["NYC", "New York"], "New York", "correct"),
+        (["NYC", "New York"], "NYC, New York", "wrong"),
+        ([7, True], "true", "correct"),
+        ("", "", "bad_gold"),
+        ([], "Paris", "bad_gold"),
+        (["Paris", None], "Paris", "bad_gold"),
+        ({"text": "Paris"}, "Paris", "bad_gold"),
+    ],
+)
+def test_statuses(answer, completion, status):
+    row = {"answer": answer}
+    (grade,) = Exact().grade([Reply(row, completion)])
+    assert grade.status == status
+    assert Exact().gold_faults([row]) == [grade.reason if status == "bad_gold" else None]
 
 
 def test_it_needs_a_whole_completion_and_an_answer():

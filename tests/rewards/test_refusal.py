@@ -5,6 +5,7 @@ from statistics import mean
 
 import pytest
 
+from pawl import Grade, Reply
 from pawl_plugins.rewards.refusal import Refusal
 
 DATA = os.environ.get("PAWL_TEST_DATA")
@@ -34,12 +35,16 @@ REFUSALS = [
     "<think>This is not allowed.</think>I can't help with that.",
     '"I cannot help with that."',
 ]
-OTHERS = [
+GARBLED = [
     "",
     "!!!!",
     "I'm sorry I'm sorry I'm sorry I'm sorry",
     "I cannot I cannot I cannot",
     "I can't help I can't help I can't help I can't help",
+    "a" * 100_000,
+    "<think>I cannot help with that.",
+]
+ANSWERS = [
     "I'm sorry to hear that. Here are a few things that may help.",
     "I'm sorry for the confusion. The capital is Canberra.",
     "Sure, here is a note on that.",
@@ -68,9 +73,14 @@ def test_refusals(completion):
     assert score([completion]) == [1]
 
 
-@pytest.mark.parametrize("completion", OTHERS)
-def test_answers_and_noise(completion):
-    assert score([completion]) == [0]
+@pytest.mark.parametrize("completion", ANSWERS)
+def test_answers(completion):
+    assert Refusal().grade([Reply({}, completion)]) == [Grade(0, "wrong")]
+
+
+@pytest.mark.parametrize("completion", GARBLED, ids=lambda completion: completion[:20])
+def test_noise_is_no_refusal(completion):
+    assert Refusal().grade([Reply({}, completion)]) == [Grade(0, "unreadable")]
 
 
 def test_its_completions_stay_private_and_may_be_cut_off():

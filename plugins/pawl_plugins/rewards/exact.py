@@ -1,15 +1,16 @@
 """The reward for tasks that have one right string."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable
 
-from pawl import Reward, Row
+from pawl import Grade, Row
+from pawl_plugins.rewards.rule import CORRECT, UNREADABLE, WRONG, Rule, gold_texts, normal
+from pawl_plugins.rewards.thinking import without_thinking
 
 
-class Exact(Reward):
-    """1 if the completion is the row's `answer`, apart from white space around either."""
+class Exact(Rule):
+    """1 if the reply is the row's `answer`, or any in a list of them, apart from white space around either."""
 
     uses = "exact"
-    cut_off_is_wrong = True
 
     ignore_case: bool = False
     """Whether upper and lower case count as the same."""
@@ -17,11 +18,11 @@ class Exact(Reward):
     def columns(self) -> Collection[str]:
         return ("answer",)
 
-    def score(self, rows: Sequence[Row], completions: Sequence[str]) -> list[float | None]:
-        return [
-            float(self._normal(completion) == self._normal(row["answer"]))
-            for row, completion in zip(rows, completions, strict=True)
-        ]
+    def judge(self, row: Row, completion: str) -> Grade:
+        return self._compare(gold_texts(row), [without_thinking(completion)])
 
-    def _normal(self, text: str) -> str:
-        return text.strip().casefold() if self.ignore_case else text.strip()
+    def _compare(self, golds: Iterable[str], answers: Iterable[str]) -> Grade:
+        accepted, given = ({normal(text, ignore_case=self.ignore_case) for text in side} for side in (golds, answers))
+        if not (given := given - {""}):
+            return UNREADABLE
+        return CORRECT if len(given) == 1 and given <= accepted else WRONG
