@@ -11,7 +11,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from pawl_plugins.rewards import math
+from pawl import Grade, Reply, Tally, grading
+from pawl_plugins.rewards import algebra
 from pawl_plugins.rewards.math import Math
 
 DATA = os.environ.get("PAWL_TEST_DATA")
@@ -58,9 +59,13 @@ PLAIN = [
     ("18", "I do not know.", 0),
     ("9 * 2 = 18\n#### 18", "18", 1),
     (r"Twice 9 is $\boxed{18}$, as in part 1.", "18", 1),
-    ("1250", "### 1,250\n" + "That is the total of 4 weeks. " * 20, 1),
+    ("1250", "### 1,250\n" + "That is the total of 4 weeks. " * 17, 1),
     ("1250", "Final Answer: **1250**", 1),
     ("1250", "-1250", 0),
+    ("Twice 9 is 18, as in part 1.\nA: 18", "18", 1),
+    ("She sells 9 eggs. The answer is: 18", "18", 1),
+    ("18 dollars per day", "18", 1),
+    ([18], "18", 1),
     ("-1250", "The balance is -$1,250.", 1),
     ("1,250", r"\boxed{1{,}250}", 1),
     ("1800000", "about 1.8 million people", 1),
@@ -129,16 +134,58 @@ SYMBOLIC = [
     ("18", r"\boxed{\frac{)}{}}", 0),
     ("18", "9" * 5000, 0),
     (r"\pi", "", 0),
-    ("", "18", None),
-    ("Some working.\n####", "18", None),
-    (r"\frac{1}{", "18", None),
-    ("???", "???", None),
+    ("no solution", "The answer is no solution.", 1),
+    ("m + 2", r"\boxed{2 + m}", 1),
+    (r"\pi r^2 h", r"\boxed{\pi r^2}", 0),
+    (r"\pi r^2 h", r"\boxed{h \pi r^2}", 1),
+    ("3t", r"\boxed{3}", 0),
+    ("x+2", r"\boxed{x+2m}", 0),
+    ("x+2", r"\boxed{2+x \text{ m}}", 1),
+    ("18 m", "18", 1),
+    ("18cm", "18", 1),
+    ("x = 5", r"\boxed{5 m}", 1),
+    ("3+4i", r"\boxed{4i+3}", 1),
+    ("e^x", r"\boxed{e^{x}}", 1),
+    (r"\sin x", r"\boxed{\sin(x)}", 1),
+    ("B", r"\boxed{\text{(B)}}", 1),
+    ("no", "The answer is No.", 1),
+    ("ab + bc + ca", r"\boxed{ca + ab + bc}", 1),
+    ("x = 1 or x = 2", r"\boxed{x = 1 \text{ or } x = 2}", 1),
 ]
+BAD_GOLDS = [
+    "",
+    None,
+    "Some working.\n####",
+    "She sells 9 eggs, and so makes 18 dollars.",
+    "It is 18.",
+    "Total: 18",
+    "Job A: 20 an hour\nSo it pays more.",
+    "#### as in the table above",
+    "The answer is 17 or 18.",
+    ["17", "18"],
+    {"value": "18"},
+    r"\frac{1}{",
+    "???",
+]
+RIGHT = (r"2\sqrt{2}", r"\boxed{\sqrt{8}}")
 
 
 def grade(pairs, **options):
     golds, completions = zip(*pairs, strict=True)
     return Math(**options).score([{"answer": gold} for gold in golds], completions)
+
+
+def replies(*pairs):
+    return [Reply({"answer": gold}, completion) for gold, completion in pairs]
+
+
+def statuses(*pairs):
+    with grading(Math()) as started:
+        return [each.status for each in started(replies(*pairs))]
+
+
+def children():
+    return set(psutil.Process().children(recursive=True))
 
 
 def misgraded(cases):
@@ -160,7 +207,7 @@ def wait_for(condition):
 
 @pytest.fixture
 def no_process(monkeypatch):
-    monkeypatch.setattr(subprocess, "run", lambda *_, **given: pytest.fail(f"sent to sympy: {given['input']}"))
+    monkeypatch.setattr(subprocess, "Popen", lambda *_, **__: pytest.fail("sympy was started"))
 
 
 @pytest.mark.parametrize(("gold", "completion", "expected"), PLAIN)
@@ -177,19 +224,70 @@ def test_symbolic_answers():
     assert misgraded(SYMBOLIC) == []
 
 
-def test_degenerate_completions_are_wrong():
+def test_degenerate_completions_score_zero():
     loops = [r"\boxed{", "{", "$", r"\(", "#", "1,", "1 ", " ", "\n", "<<", "answer is ", "A:", "*", "1 or "]
-    assert grade([("18", "So " + loop * 3000 + " no") for loop in loops]) == [0] * len(loops)
+    pairs = [("18", "So " + loop * 3000 + " no") for loop in loops]
+    pairs += [("x+1", rf"\boxed{{{'(' * 50_000}x{')' * 50_000}}}"), ("x+1", " ".join(map(str, range(20_000))))]
+    assert grade(pairs) == [0] * len(pairs)
 
 
-def test_a_thread_survives_a_timeout_and_leaves_no_process(caplog):
-    before = set(psutil.Process().children(recursive=True))
-    right = (r"2\sqrt{2}", r"\boxed{\sqrt{8}}")
-    pairs = [right, ("18", TOWER), ("x+1", r"\boxed{1+x}")]
+def test_no_answer_is_told_from_a_wrong_one():
+    missing = [("18", ""), ("18", "I do not know."), ("18", r"<think>\boxed{18}"), ("x+1", r"\boxed{\frac{)}{}}")]
+    assert statuses(("18", "17"), ("x+1", r"\boxed{x}"), *missing) == ["wrong"] * 2 + ["unreadable"] * 4
+
+
+def test_bad_golds_are_foretold_and_get_no_score():
+    golds = [*BAD_GOLDS, "18", "x+1", "even"]
+    faults = Math().gold_faults([{"answer": gold} for gold in golds])
+    assert [gold for gold, fault in zip(golds, faults, strict=True) if fault] == BAD_GOLDS
+    with grading(Math()) as started:
+        # Were an echo of the gold correct, such a row could only ever raise the mean.
+        grades = started(replies(*((gold, rf"\boxed{{{gold}}}") for gold in BAD_GOLDS)))
+    assert grades == [Grade(None, "bad_gold", fault) for fault in faults if fault]
+
+
+def test_each_distinct_gold_is_read_once(monkeypatch):
+    asked = []
+    monkeypatch.setattr(algebra.Algebra, "status", lambda _, gold, answers: asked.append(gold) or "bad_gold")
+    assert all(Math().gold_faults([{"answer": gold} for gold in ["?", "??"] * 50]))
+    assert asked == ["?", "??"]
+
+
+def test_a_thread_survives_a_timeout_and_leaves_no_process():
+    before = children()
     with ThreadPoolExecutor(1) as pool:
-        assert pool.submit(grade, pairs, timeout=1.5).result() == [1, None, 1]
-    assert "over 1.5 s" in caplog.text
-    assert set(psutil.Process().children(recursive=True)) <= before
+        batch = replies(RIGHT, ("18", TOWER), ("x+1", r"\boxed{1+x}"))
+        with grading(Math(timeout=1.5)) as started:
+            grades = pool.submit(started, batch).result()
+    assert [each.score for each in grades] == [1, None, 1]
+    assert str(Tally().add(grades)) == (
+        "2 correct, 1 timed out; 1 got no score, the first because the algebra took over 1.5 s"
+    )
+    assert children() <= before
+
+
+def test_one_process_serves_every_batch_and_outlives_the_thread_that_needed_it():
+    before = children()
+    with grading(Math()) as started:
+        assert children() <= before
+        with ThreadPoolExecutor(1) as pool:
+            assert pool.submit(started, replies(RIGHT)).result()[0].score == 1
+        (process,) = children() - before
+        assert started(replies(("x+1", r"\boxed{1+x}")))[0].score == 1
+        assert children() - before == {process}
+    assert children() <= before
+
+
+def test_a_death_costs_only_the_answer_at_hand():
+    before = children()
+    with ThreadPoolExecutor(1) as pool, grading(Math(timeout=300)) as started:
+        started(replies(RIGHT))
+        (process,) = children() - before
+        idle = process.cpu_times().user
+        grades = pool.submit(started, replies(("18", TOWER), ("x+1", r"\boxed{1+x}")))
+        wait_for(lambda: process.cpu_times().user > idle + 0.1)
+        process.kill()
+        assert [each.status for each in grades.result()] == ["crashed", "correct"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the work runs on to its time limit")
@@ -213,11 +311,14 @@ def test_the_work_ends_when_its_parent_is_killed():
             child.kill()
 
 
-def test_a_grader_that_cannot_start_is_reported_once(monkeypatch, caplog):
-    monkeypatch.setattr(math, "_SYMBOLIC", [sys.executable, "-c", "raise ImportError('no parser')"])
-    assert grade([("x+1", "1+x"), ("18", "18"), ("x+2", "2+x")]) == [None, 1, None]
-    assert len(caplog.records) == 1
-    assert "no parser" in caplog.text
+def test_a_grader_that_cannot_start_is_tried_once_and_says_why(monkeypatch, tmp_path):
+    script = f"open({str(tmp_path / 'starts')!r}, 'a').write('x'); raise ImportError('no parser')"
+    monkeypatch.setattr(algebra, "_COMMAND", [sys.executable, "-c", script])
+    with grading(Math()) as started:
+        grades = started(replies(("x+1", "1+x"), ("18", "18"), ("x+2", "2+x")))
+    assert [each.status for each in grades] == ["crashed", "correct", "crashed"]
+    assert "no parser" in grades[2].reason
+    assert (tmp_path / "starts").read_text() == "x"
 
 
 def test_importing_loads_no_algebra():

@@ -9,16 +9,18 @@ _REACH = 500
 """How many characters of a sentence are read."""
 
 _BRACE = re.compile(r"\\(?:boxed|fbox)\s*\{|\\.|[{}]")
-_HASHES = re.compile(r"(?<!#)#{4}(?!#)|^#{3}(?= *-?\$?\d)", re.MULTILINE)
+# Patterns that scan a whole completion begin with a literal and then look behind it, which is several times faster.
+_HASHES = re.compile(r"###(?:(?<!####)#(?!#)|(?<![^\n]###)(?= *-?\$?\d))")
+_A_COLON = re.compile(r"A:(?<!\wA:)(?!.{0,200}\s{1,9}B:)")
 # Strongest first. A box outranks them all.
 _MARKERS = [
     _HASHES,
     re.compile(r"final answer(?: is\b:?| ?[:=]| *$)|<answer>", re.IGNORECASE | re.MULTILINE),
-    re.compile(r"(?i:\banswers?(?: is\b:?| are\b:?| ?[:=]))|\bA:(?!.{0,200}\s{1,9}B:)"),
+    re.compile(rf"(?i:\banswers?(?: is\b:?| are\b:?| ?[:=]))|{_A_COLON.pattern}"),
 ]
 _CHECK = re.compile(r"(?:check|verify)(?:ing)? \w+ $", re.IGNORECASE)
 # Bold (but not a power), code marks, calculator notes and the empty box of an echoed instruction.
-_MARKUP = re.compile(r"(?<![\w)])\*\*|\*\*(?![\w(])|`|<<[^<>]{0,200}>>|\\boxed\{\}")
+_MARKUP = re.compile(r"\*\*(?:(?<![\w)]\*\*)|(?![\w(]))|`|<<[^<>]{0,200}>>|\\boxed\{\}")
 _SENTENCE_END = re.compile(r"(?<!\\)[.?](?:\s+|$)|\n|</answer>")
 # A dollar that follows a space or precedes a digit opens a price: it does not close a formula.
 _FORMULA = re.compile(r"\$\$(.+?)\$\$|\\\[(.+?)\\\]|\\\((.+?)\\\)|(?<!\\)\$(.*?[^\s\\])\$(?!\d)", re.DOTALL)
@@ -35,34 +37,48 @@ _ALTERNATIVE = re.compile(r"(?: [a-z]+){0,2}[ ,;(]+(?:or|maybe|perhaps|possibly)
 _OR = re.compile(r"(?:\$|\\\))?,? or (?:maybe )?")
 _WORD = re.compile(r"(?<![\\A-Za-z])(?!sqrt|(?:sin|cos|tan|cot|log|exp)\b)(?:[A-Za-z]{3,}|(?:or|is|so|So)\b)")
 _TEXT_ARGUMENT = re.compile(r"\\(?:text\w*|mbox|mathrm|begin|end)\{[^{}]*\}")
+_NO_WORD = re.compile(r"\\[A-Za-z]+|\b(?:or|and|sqrt|sin|cos|tan|cot|log|ln|exp|pi|mod)\b")
+_SENTENCE = re.compile(r"^[A-Za-z]{3,}:|^[A-Za-z']+ [a-z]{2,}\b|\b[A-Za-z]{2,} [a-z]+ [a-z]{2,}\b")
+_PHRASE = re.compile(r"[A-Za-z]+(?: [A-Za-z]+){0,2}")
 
 
 def gold_answer(answer: str) -> str:
-    """The value in a gold answer, which is bare or the end of a worked solution."""
+    """The value in a gold answer, which is bare or marked at the end of a solution. Empty if there is no one such."""
     answer = _tidy(answer)
     if "####" in answer:
         answer = answer.rpartition("####")[2].strip().partition("\n")[0]
     if boxes := _boxes(answer):
         return boxes[-1][1]
-    return _undelimited(answer)
+    if marked := _marked(answer.rpartition("\n")[2], allow_words=False):
+        return marked[0] if len(marked) == 1 else ""
+    value = _undelimited(answer)
+    # The parser would take a sentence for a product of letters. "No solution" is an answer all the same.
+    is_sentence = _SENTENCE.search(_NO_WORD.sub(",", _TEXT_ARGUMENT.sub(",", value)))
+    return "" if is_sentence and not (_PHRASE.fullmatch(value) or read_number(value)) else value
 
 
 def final_answers(completion: str, *, allow_words: bool = False) -> list[str]:
     """Each different answer that the completion gives. `allow_words` admits "The answer is even"."""
     text = _tidy(completion)
+    return _marked(text, allow_words=allow_words) or list(dict.fromkeys(_unmarked(text, allow_words=allow_words)))
+
+
+def _marked(text: str, *, allow_words: bool) -> list[str]:
     claims = _boxes(text)
+    stated: dict[str, list[str]] = {}
     if claims and (hedge := _OR.match(text, claims[-1][0])) and (other := _VALUE.match(text, hedge.end())):
         claims += [] if _boxes(other[0]) else [(other.end(), _undelimited(other[0]))]
-    for marker in _MARKERS:
+    for marker in _MARKERS if "answer" in text.lower() else (_HASHES, _A_COLON):
         # A weaker marker is working if a stronger one follows, but a second answer if it comes last.
         for found in marker.finditer(text, claims[-1][0] if claims else 0):
             after = text[found.end() : found.end() + _REACH].lstrip(" \t\n:")
             is_check = _CHECK.search(text, max(found.start() - 20, 0), found.start())
             if is_check or (marker is _HASHES and _is_heading(after)):
                 continue
-            values = _stated(after, allow_words=allow_words and not claims)
-            claims += [(found.end(), value) for value in values]
-    return list(dict.fromkeys([value for _, value in claims] or _unmarked(text, allow_words=allow_words)))
+            if after not in stated:  # A loop would have the same words read thousands of times.
+                stated[after] = _stated(after, allow_words=allow_words and not claims)
+            claims += [(found.end(), value) for value in stated[after]]
+    return list(dict.fromkeys([value for _, value in claims]))
 
 
 def _tidy(text: str) -> str:
@@ -77,6 +93,8 @@ def _undelimited(text: str) -> str:
 
 def _boxes(text: str) -> list[tuple[int, str]]:
     """The end and the content of each innermost box that is closed and not empty."""
+    if "box" not in text:
+        return []
     boxes: list[tuple[int, str]] = []
     opened: list[re.Match[str]] = []
     for brace in _BRACE.finditer(text):
@@ -100,6 +118,8 @@ def _is_heading(text: str) -> bool:
 
 def _stated(text: str, *, allow_words: bool) -> list[str]:
     """The values in the sentence that follows a marker."""
+    if text.isdecimal():
+        return [text]
     formula = _FORMULA.match(text)
     end = _SENTENCE_END.search(text, formula.end() if formula else 0)
     sentence = text[: end.start() if end else None].strip()

@@ -1,30 +1,22 @@
 """The reward for maths problems that have one checkable answer."""
 
-import json
-import logging
 import re
-import signal
-import subprocess
-import sys
-from collections.abc import Collection, Sequence
-from pathlib import Path
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from pydantic import Field
 
-from pawl import Reward, Row
+from pawl import Context, Grade, Grading, Reward, Row
+from pawl_plugins.rewards.algebra import Algebra
 from pawl_plugins.rewards.final_answer import final_answers, gold_answer
-from pawl_plugins.rewards.plain_numbers import read_number
+from pawl_plugins.rewards.plain_numbers import Number, read_number
+from pawl_plugins.rewards.rule import CORRECT, UNREADABLE, WRONG, GoldError, brief, faults_of, gold_text, grade_each
 
-log = logging.getLogger(__name__)
-
-# -P keeps the program's folder off its path, where this file would hide the standard `math`.
-_SYMBOLIC = [sys.executable, "-P", str(Path(__file__).with_name("symbolic.py"))]
-
-
-class Case(NamedTuple):
-    gold: str
-    answers: tuple[str, ...]
+_REMEMBERED = 10_000
+_LONGEST = 1000
+"""By how many characters answers may outrun the gold. Beyond that they are a loop, which would stall the parser."""
 
 
 class Math(Reward):
@@ -32,6 +24,7 @@ class Math(Reward):
 
     uses = "math"
     cut_off_is_wrong = True
+    packages = ("math-verify", "latex2sympy2-extended", "sympy")
 
     timeout: float = Field(default=5.0, ge=0.01, le=3600)
     """Seconds of CPU time for one symbolic comparison. Past them, grading has failed."""
@@ -39,41 +32,66 @@ class Math(Reward):
     def columns(self) -> Collection[str]:
         return ("answer",)
 
-    def score(self, rows: Sequence[Row], completions: Sequence[str]) -> list[float | None]:
-        cases = [_case(row["answer"], completion) for row, completion in zip(rows, completions, strict=True)]
-        verdicts = {case: _compare_plainly(case) for case in cases}
-        undecided = [case for case, verdict in verdicts.items() if verdict is None and case.gold]
-        verdicts.update(zip(undecided, _compare_symbolically(undecided, self.timeout), strict=True))
-        return [None if (verdict := verdicts[case]) is None else float(verdict) for case in cases]
+    @contextmanager
+    def start(self, ctx: Context | None) -> Iterator[Grading]:
+        with closing(Algebra(self.timeout)) as algebra:
+            yield partial(grade_each, _Examiner(algebra).judge)
+
+    def gold_faults(self, rows: Sequence[Row]) -> list[str | None]:
+        with closing(Algebra(self.timeout)) as algebra:
+            return faults_of(_Examiner(algebra).judge, rows)
 
 
-def _case(answer: str, completion: str) -> Case:
-    gold = gold_answer(answer)
-    return Case(gold, tuple(final_answers(completion, allow_words=not re.search(r"\d", gold))))
+class _Gold(NamedTuple):
+    text: str = ""
+    number: Number | None = None
+    fault: str = ""
 
 
-def _compare_plainly(case: Case) -> bool | None:
-    """The verdict, if it needs no algebra."""
-    if case.answers == (case.gold,) and any(map(str.isalnum, case.gold)):
-        return True
-    if not (gold := read_number(case.gold)):
-        return None
-    numbers = [read_number(answer) for answer in case.answers]
-    if not numbers or any(number and not gold.equals(number) for number in numbers):
-        return False
-    return True if all(numbers) else None
+class _Examiner:
+    """Remembers golds and symbolic grades, since a group shares its gold and often its answers."""
+
+    def __init__(self, algebra: Algebra) -> None:
+        self._algebra = algebra
+        self._gold = lru_cache(_REMEMBERED)(self._read_gold)
+        self._symbolic_grade = lru_cache(_REMEMBERED)(self._compare_symbolically)
+
+    def judge(self, row: Row, completion: str) -> Grade:
+        gold = self._gold(gold_text(row))
+        if gold.fault:
+            raise GoldError(gold.fault)
+        answers = final_answers(completion, allow_words=not (gold.number or re.search(r"\d", gold.text)))
+        return _compare_plainly(gold, answers) or self._symbolic_grade(gold.text, tuple(answers))
+
+    def _read_gold(self, answer: str) -> _Gold:
+        if not (text := gold_answer(answer)):
+            return _Gold(fault=f"the answer {brief(answer)} gives no one final value")
+        if number := read_number(text):
+            return _Gold(text, number)
+        try:
+            is_readable = self._algebra.status(text, []) != "bad_gold"
+        except TimeoutError:
+            return _Gold(fault=f"the answer {brief(text)} takes too long to read")
+        return _Gold(text) if is_readable else _Gold(fault=f"the answer {brief(text)} cannot be read as maths")
+
+    def _compare_symbolically(self, gold: str, answers: tuple[str, ...]) -> Grade:
+        try:
+            status = self._algebra.status(gold, answers)
+        except TimeoutError as error:
+            return Grade(None, "timed_out", str(error))
+        return next(grade for grade in (CORRECT, WRONG, UNREADABLE) if grade.status == status)
 
 
-def _compare_symbolically(cases: Sequence[Case], timeout: float) -> list[bool | None]:
-    """One process works through the cases. If one kills it, a new process takes those that follow."""
-    verdicts: list[bool | None] = []
-    while rest := cases[len(verdicts) :]:
-        ended = subprocess.run(_SYMBOLIC, input=json.dumps([timeout, rest]), capture_output=True, text=True)
-        _, started, lines = ended.stdout.partition("ready\n")
-        verdicts += map(json.loads, lines.splitlines())
-        if len(verdicts) < len(cases):
-            timed_out = ended.returncode == -signal.SIGPROF
-            cause = f"over {timeout:g} s" if timed_out else f"exit {ended.returncode}: {ended.stderr[-500:]}"
-            log.warning("The math reward could not grade an answer (%s).", cause)
-            verdicts += [None] * (1 if started else len(rest))
-    return verdicts
+def _compare_plainly(gold: _Gold, answers: list[str]) -> Grade | None:
+    """The grade, if it needs no algebra."""
+    if answers == [gold.text]:
+        return CORRECT
+    if not answers:
+        return UNREADABLE
+    if gold.number:
+        numbers = list(map(read_number, answers))
+        if any(number and not gold.number.equals(number) for number in numbers):
+            return WRONG
+        if all(numbers):
+            return CORRECT
+    return UNREADABLE if sum(map(len, answers)) > len(gold.text) + _LONGEST else None

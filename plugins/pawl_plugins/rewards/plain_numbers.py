@@ -26,7 +26,7 @@ _REWRITES = [
 
 
 class Number(NamedTuple):
-    value: Fraction
+    value: Fraction | int
     percent: bool
 
     def equals(self, other: "Number") -> bool:
@@ -34,13 +34,15 @@ class Number(NamedTuple):
         if self.percent == other.percent:
             return self.value == other.value
         percentage, bare = (self, other) if self.percent else (other, self)
-        return bare.value in (percentage.value, percentage.value / 100)
+        return bare.value in (percentage.value, Fraction(percentage.value, 100))
 
 
 def read_number(text: str) -> Number | None:
     """The number that is all of `text`, but for its currency and units."""
     if len(text) > _LONGEST:
         return None
+    if text.isdecimal():
+        return Number(int(text), percent=False)
     for pattern, replacement in _REWRITES:
         text = re.sub(pattern, replacement, text)
     if not (parts := _NUMBER.fullmatch(text.strip())):

@@ -1,4 +1,4 @@
-"""A program that compares answers through math-verify, one verdict per line.
+"""A program that compares answers through math-verify, one status for each line that it reads.
 
 Only the kernel can stop sympy inside a long integer power, so the work has a process of its own.
 It is run by path and imports nothing of Pawl's, which keeps its start short.
@@ -7,17 +7,21 @@ It is run by path and imports nothing of Pawl's, which keeps its start short.
 import ctypes
 import json
 import logging
+import os
 import re
 import resource
 import signal
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 _MEMORY_BYTES = 4 * 2**30
 _PR_SET_PDEATHSIG = 1
 _BASE = re.compile(r"(?<=\d)_\{?(\d+)")
+_NO_VARIABLE = re.compile(r"^.*=(?= ?-?[\d.]+$)|(?<=[\d}]) [A-Za-z ]+$|\\(?:text\w*|mbox|mathrm)\{[^{}]*\}|\\[A-Za-z]+")
+_LAST_LETTERS = re.compile(r"(?<![\\A-Za-z])(?![ckm]m|[km]g|ft|in|[ie]$)[A-Za-z]{1,2}$")
 _REWRITES = [
     (r"\s+", " "),
     (r"(?<=\d)(?:,\\! ?|\{,\})(?=\d{3})", ""),
@@ -31,6 +35,7 @@ _REWRITES = [
 ]
 
 
+@lru_cache(maxsize=1000)
 def read(text: str) -> Any:
     """The sympy form of all of `text`, or None."""
     from math_verify import LatexExtractionConfig, parse
@@ -67,21 +72,26 @@ def equal(gold: Any, answer: Any) -> bool:
     return True
 
 
-def judge(gold_text: str, answers: Sequence[str]) -> bool | None:
-    """Whether each answer is the gold one, or all of them together are: it may be a set of roots."""
+def judge(gold_text: str, answers: Sequence[str]) -> str:
+    """Correct if each answer is the gold one, or all of them together are: it may be a set of roots."""
+    if re.search("[A-Za-z]", _NO_VARIABLE.sub("", gold_text)):
+        # Unless it is in braces, math-verify drops the h of "\pi r^2 h" as if it were hours.
+        gold_text, *answers = (_LAST_LETTERS.sub(r"{\g<0>}", text) for text in (gold_text, *answers))
     if (gold := read(gold_text)) is None:
-        return None
+        return "bad_gold"
     if len({*_BASE.findall(" ".join([gold_text, *answers]))}) > 1:  # The parser drops a numeral's base.
-        return False
-    if answers and all(equal(gold, read(answer)) for answer in answers):
-        return True
-    return len(answers) > 1 and equal(gold, read(", ".join(answers)))
+        return "wrong"
+    values = list(map(read, answers))
+    if values and all(equal(gold, value) for value in values):
+        return "correct"
+    if len(answers) > 1 and equal(gold, read(", ".join(answers))):
+        return "correct"
+    return "unreadable" if all(value is None for value in values) else "wrong"
 
 
 def main() -> None:
-    if sys.platform == "linux":  # Elsewhere an orphan ends at its time limit, or at its next write.
+    if sys.platform == "linux":  # Elsewhere an orphan ends at its time limit, or at its next read.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    seconds, cases = json.load(sys.stdin)
     logging.disable(logging.WARNING)  # math-verify warns that its own time limit is off.
     judge("x + 1", ["2"])  # Imports and the parser's warm-up are not charged to the first case.
     with suppress(ValueError, OSError):  # Not every system lets the limit be set.
@@ -89,12 +99,16 @@ def main() -> None:
     # With no handler the signal kills. It counts CPU time, so a busy machine changes no verdict.
     signal.signal(signal.SIGPROF, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGPROF])
-    print("ready", flush=True)
-    for gold, answers in cases:
-        signal.setitimer(signal.ITIMER_PROF, seconds)
-        verdict = judge(gold, answers)
+    # From here on, whatever a library prints would be taken for a status.
+    statuses = os.fdopen(os.dup(sys.stdout.fileno()), "w")
+    for stream in (sys.stdout, sys.stderr):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    print("\nready", file=statuses, flush=True)
+    for line in sys.stdin:
+        signal.setitimer(signal.ITIMER_PROF, float(sys.argv[1]))
+        status = judge(*json.loads(line))
         signal.setitimer(signal.ITIMER_PROF, 0)
-        print(json.dumps(verdict), flush=True)
+        print(status, file=statuses, flush=True)
 
 
 if __name__ == "__main__":
