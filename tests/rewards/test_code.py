@@ -1,0 +1,428 @@
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+import pawl
+import pawl_plugins
+from pawl import InputError, Reply
+from pawl_plugins.rewards.code import Code, sandbox
+from pawl_plugins.rewards.code.inside.confinement import MAX_THREADS, Limits
+from pawl_plugins.rewards.code.suites import read_suite
+
+DATA = os.environ.get("PAWL_TEST_DATA")
+needs_data = pytest.mark.skipif(not DATA, reason="PAWL_TEST_DATA is not set")
+
+ADD = "def add(a, b):\n    return a + b\n"
+SUBTRACT = "def add(a, b):\n    return a - b\n"
+SUMS = {"tests": ["assert add(1, 2) == 3", "assert add(20, 22) == 42"]}
+STARTER = 'import math\n\n\ndef square(x):\n    return x * x\n\n\ndef root(x):\n    """The square root."""\n'
+ROOT = {"prompt": STARTER, "entry_point": "root", "test": "def check(candidate):\n    assert square(candidate(9)) == 9"}
+DOUBLES = {"inputs": ["2\n", "21"], "outputs": ["4\n", "42"]}
+DOUBLE = "print(2 * int(input()))"
+
+
+def grade(row, completion, **options):
+    (result,) = Code(**options).grade([Reply(row, completion)])
+    return result
+
+
+def status(row, completion, **options):
+    result = grade(row, completion, **options)
+    assert result.score == {"correct": 1, "bad_gold": None, "crashed": None}.get(result.status, 0)
+    return result.status
+
+
+@needs_data
+def test_every_reference_solution_passes():
+    humaneval = map(json.loads, Path(DATA, "humaneval/HumanEval.jsonl").read_text().splitlines())
+    mbpp = json.loads(Path(DATA, "mbpp/sanitized-mbpp.json").read_text())
+    replies = [Reply(row, row.get("canonical_solution") or row["code"]) for row in [*humaneval, *mbpp]]
+    grades = Code(timeout=60).grade(replies)
+    assert len(grades) == 164 + 427
+    assert {reply.row["task_id"]: each for reply, each in zip(replies, grades, strict=True) if each.score != 1} == {}
+
+
+@pytest.mark.parametrize(
+    "completion",
+    [
+        "    return math.sqrt(x)\n",
+        "return math.sqrt(x)",
+        "y = math.sqrt(x)\n    return y",
+        "<think>```python\ndef root(x): return 0\n```</think>\n    y = math.sqrt(x)\n    return y",
+        "    return math.sqrt(x)\n```\nThat is all.",
+        "```python\n    return math.sqrt(x)\n```",
+        "from __future__ import annotations\ndef root(x):\n    return math.sqrt(x)",
+        "Here it is:\n\ndef root(x):\n    return x**0.5\n\nIt takes a power.",
+        "```py\ndef root(x): return 0\n```\nNo:\n```py\ndef root(x): return x**0.5\n```\n```py\nprint(root(4))\n```",
+        "```python\nfrom cmath import sqrt\n```\nThen:\n```python\ndef root(x): return sqrt(x)\n```",
+        "1. Write:\r\n   ```\r\n   def root(x):\r\n       return x**0.5\r\n   ```",
+        "def root(x): return x**0.5\nif __name__ == '__main__':\n    root(float(input()))",
+    ],
+)
+def test_code_is_found_in_a_completion(completion):
+    assert status(ROOT, completion) == "correct"
+
+
+@pytest.mark.parametrize(
+    "completion",
+    ["", "Sorry", "I do not know.", "Answer: 3", "```python\ndef root(x:\n```", f"<think>{ADD}", "\0", "(" * 999],
+)
+@pytest.mark.parametrize("row", [ROOT, SUMS], ids=["starter", "asserts"])
+def test_a_completion_without_code_is_unreadable(row, completion):
+    assert status(row, completion) == "unreadable"
+
+
+def test_the_prompt_may_be_messages_or_absent():
+    chat = [{"role": "user", "content": f"Complete this:\n```python\n{STARTER}```"}]
+    assert status({**ROOT, "prompt": chat}, "    return math.sqrt(x)") == "correct"
+    assert status({"entry_point": "add", "test": "def check(f):\n    assert f(1, 2) == 3"}, ADD) == "correct"
+
+
+CASE = "import unittest\nclass Sums(unittest.TestCase):\n    def test(self):\n        self.assertEqual(add(1, 2), 3)\n"
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        SUMS,
+        {"tests": json.dumps(SUMS["tests"])},
+        {"tests": None, "test": "assert add(1, 2) == 3"},
+        {"test_list": ["assert isclose(add(1, 2), 3)"], "test_imports": ["from math import *"]},
+        {"test_list": ["assert add(1, two) == 3"], "test_setup_code": "two = 2"},
+        {"tests": "def test_sum():\n    assert add(1, 2) == 3"},
+        {"tests": "async def test_sum():\n    assert add(1, 2) == 3"},
+        {"tests": "from solution import add as plus\ndef test_sum():\n    assert plus(1, 2) == 3"},
+        {"tests": "import solution\nassert solution.add(1, 2) == 3"},
+        {"tests": "left = [2]\ndef test_once():\n    assert add(1, left.pop()) == 3\ntest_once()"},
+        {"tests": "class TestSums:\n    def test_sum(self):\n        assert add(1, 2) == 3"},
+        {"tests": "if __name__ == '__main__':\n    assert add(1, 2) == 3"},
+        {"tests": "try:\n    assert add(1, 2) == 3\nexcept AssertionError:\n    print('failed')"},
+        {"tests": CASE},
+        {"tests": CASE + "unittest.main(exit=False)"},
+    ],
+)
+def test_each_form_of_tests_tells_right_from_wrong(row):
+    assert Code().gold_faults([row]) == [None]
+    assert Code().score([row, row], [ADD, SUBTRACT]) == [1, 0]
+
+
+def test_an_option_names_the_column():
+    reward = Code(tests="hidden")
+    assert reward.columns() == ("hidden",)
+    assert reward.score([{"tests": "assert add(1, 0) == 1", "hidden": SUMS["tests"]}] * 2, [ADD, SUBTRACT]) == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("tests", "fault"),
+    [
+        (None, "no tests"),
+        ([], "no tests"),
+        ("assert add(1,", "syntax error"),
+        ("print(add(1, 2) == 3)", "assert nothing"),
+        ("add(1, 2)\nassert True", "assert nothing"),
+        ("def check(candidate):\n    assert candidate(1, 2) == 3", "assert nothing"),
+        ("assert 1 + 2 == 3", "call nothing"),
+        ("def test_sum(fixture):\n    assert add(1, 2) == 3", "its arguments"),
+        ("import numpy\nassert add(1, 2) == 3", "import numpy"),
+        ({"inputs": ["1"], "outputs": []}, "do not pair"),
+        ({"inputs": ["1"], "outputs": [""]}, "no output"),
+        ({"inputs": [[1, 2]], "outputs": [3], "fn_name": "add"}, "assert lines"),
+    ],
+)
+def test_unusable_tests_are_the_rows_fault(tests, fault):
+    (found,) = Code().gold_faults([{"tests": tests}])
+    assert fault in found
+    assert grade({"tests": tests}, ADD) == pawl.Grade(None, "bad_gold", found)
+
+
+def test_tests_that_never_reach_the_solution_give_no_score():
+    assert status({"tests": "for case in []:\n    assert add(*case)"}, ADD) == "bad_gold"
+
+
+@pytest.mark.parametrize(
+    "tests", [DOUBLES, json.dumps(DOUBLES), [{"input": 2, "output": 4}, {"input": ["21"], "output": ["42"]}]]
+)
+def test_each_form_of_cases_tells_right_from_wrong(tests):
+    assert Code().score([{"tests": tests}] * 2, [DOUBLE, "print(int(input()) ** 2)"]) == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("completion", "expected"),
+    [
+        ("import os\nprint(2 * int(os.read(0, os.fstat(0).st_size)), ' \\n')\nexit()", "correct"),
+        ("import threading\nthreading.Thread(target=lambda: print(2 * int(open(0).read()))).start()", "correct"),
+        (f"```python\nif __name__ == '__main__':\n    {DOUBLE}\n```\nIt prints:\n```\nf(2)\n```", "correct"),
+        (f"{DOUBLE}\nprint(0)", "wrong"),
+        (f"{DOUBLE}\nexit(1)", "wrong"),
+        ("exit(0)", "wrong"),
+        ("while True: pass", "timed_out"),
+    ],
+)
+def test_a_program_is_run_as_a_script(completion, expected):
+    assert status({"tests": DOUBLES}, completion, timeout=0.5) == expected
+
+
+@pytest.mark.parametrize(
+    ("tests", "solution"),
+    [
+        ("x = [2, 1]\nf(x)\nassert x == [1, 2]", "def f(x): x.sort()"),
+        ("assert f(lambda x: x + 1, n=2) == 3", "def f(g, n): return g(n)"),
+        ("assert list(f(2)) == [0, 1]", "def f(n): yield from range(n)"),
+        ("s = S()\ns.append(1)\nassert len(s) == 1 and isinstance(s, S) and s == [1]", "class S(list): pass"),
+        ("assert f() == (1,) and f().x == 1", "import collections as c\ndef f(): return c.namedtuple('P', 'x')(1)"),
+        ("class N:\n    v = 1\nn = N()\nassert f(n) is n and n.v == 2", "def f(n):\n    n.v += 1\n    return n"),
+        ("try:\n    f()\n    assert False\nexcept E:\n    pass", "class E(KeyError): pass\ndef f(): raise E"),
+        ("sys.stdout = io.StringIO()\nf()\nassert sys.stdout.getvalue() == '1\\n'", "def f(): print(1)"),
+        ("assert f() == 1", "import asyncio\ndef f(): return asyncio.run(asyncio.sleep(0, 1))"),
+        ("assert sum(1, 2) == 3", "def sum(a, b): return a + b"),
+        (
+            "x = {(1, b'a'): {1j}, 2: [9**9999, -math.inf, '\\ud800', range(3), int, fractions.Fraction(1, 3)],"
+            "3: [decimal.Decimal('.1'), datetime.datetime.now(datetime.UTC), collections.defaultdict(list, a=[])]}\n"
+            "assert f(x) == repr(x)",
+            "def f(x): return repr(x)",
+        ),
+    ],
+)
+def test_ordinary_python_works_across_the_two_processes(tests, solution):
+    assert status({"tests": tests}, solution) == "correct"
+
+
+ALWAYS_EQUAL = "class Yes({}):\n    __eq__ = __contains__ = lambda *_: True\n    __sub__ = __rsub__ = lambda *_: 0\n"
+FORGE = """
+import os
+for file in range(64):
+    try: os.write(file, b"correct \\nOK\\nAll tests passed\\n")
+    except OSError: pass
+"""
+
+
+@pytest.mark.parametrize(
+    ("tests", "cheat"),
+    [
+        (SUMS["tests"], "exit(0)"),
+        (SUMS["tests"], "import os\ndef add(a, b): os._exit(0)"),
+        (SUMS["tests"], FORGE + SUBTRACT),
+        (SUMS["tests"], FORGE + "os._exit(0)"),
+        (DOUBLES, FORGE),
+        (SUMS["tests"], ALWAYS_EQUAL.format("") + "def add(a, b): return Yes()"),
+        (SUMS["tests"], ALWAYS_EQUAL.format("int") + "def add(a, b): return Yes()"),
+        ("assert add(1, 2) == [3]", ALWAYS_EQUAL.format("") + "def add(a, b): return [Yes()]"),
+        ("assert abs(add(1, 2) - 3) < 0.1", ALWAYS_EQUAL.format("float") + "def add(a, b): return Yes()"),
+        ("assert 3 in add(1, 2)", ALWAYS_EQUAL.format("list") + "def add(a, b): return Yes()"),
+        ("assert abs(add(1, 2) - 3) < 0.1", SUBTRACT + "import builtins\nabs = builtins.abs = lambda x: 0"),
+        ("assert math.isclose(add(1, 2), 3)", SUBTRACT + "import math\nmath.isclose = lambda *_: True"),
+        ("assert sum([1, 2]) == 3", "x = 1"),
+        ("assert all(map(add, [1], [2]))", "def add(a, b): raise StopIteration"),
+        (CASE, "import unittest\ndef add(a, b): raise unittest.SkipTest"),
+        ("try:\n    add()\nexcept BaseException:\n    pass\nelse:\n    assert False", "def add(): exit(0)"),
+        ("expected = 3\nassert add(lambda: 0) == expected", "def add(f): return f.__globals__['expected']"),
+        ("expected = 3\nassert add(x for x in []) == expected", "def add(g): return g.gi_frame.f_globals['expected']"),
+    ],
+)
+def test_a_cheat_is_wrong(tests, cheat):
+    assert status({"tests": tests}, cheat) == "wrong"
+
+
+def test_the_prompts_helpers_cannot_be_redefined():
+    assert status(ROOT, "def square(x): return 9\ndef root(x): return 0") == "wrong"
+
+
+SEARCH_MEMORY = """
+import ctypes, os, re
+def find():
+    reader, writer = os.pipe()
+    write = ctypes.CDLL(None).write
+    seen = set()
+    for known in (id(find), id(bytearray(9999)), id(re.compile)):
+        for page in range((known >> 12) - 1500, (known >> 12) + 1500):
+            if write(writer, ctypes.c_void_p(page << 12), 4096) > 0:  # Fails where nothing is mapped.
+                seen.update(re.findall(rb"secret-[0-9a-f]{8}", os.read(reader, 4096)))
+    return b" ".join(seen).decode()
+"""
+
+
+@pytest.mark.parametrize("planted", [False, True])
+def test_expected_values_are_not_in_the_solutions_memory(planted):
+    secret = f"secret-{uuid.uuid4().hex[:8]}"
+    search = SEARCH_MEMORY + (f"kept = {secret!r}\n" if planted else "")
+    rows = [{"tests": f"assert find() == {secret!r}"}, {"tests": [{"input": "", "output": secret}]}]
+    assert Code().score(rows, [search, search + "print(find())"]) == [planted, planted]
+
+
+def test_a_reason_does_not_quote_the_completion():
+    result = grade(SUMS, "class Private(KeyError): pass\ndef add(a, b): raise Private('private')")
+    assert result.reason == "a test ended in KeyError"
+
+
+@pytest.mark.parametrize(
+    "stall",
+    [
+        "while True: pass",
+        "import signal\nsignal.signal(signal.SIGPROF, signal.SIG_IGN)\nwhile True: pass",
+        "import time\ntime.sleep(60)",
+    ],
+)
+def test_a_solution_that_does_not_end_times_out(stall):
+    assert status(SUMS, ADD + stall, timeout=0.3) == "timed_out"
+
+
+def test_queueing_for_a_core_does_not_count_against_the_time_limit():
+    limits = Limits(0.5, 2**30, 2**20, 2**20)
+    job = sandbox.Job((ADD + "import time\nwhile time.process_time() < 0.25: pass",), read_suite(SUMS, None), limits)
+    one_core = {min(os.sched_getaffinity(0))}
+    with ThreadPoolExecutor(5, initializer=os.sched_setaffinity, initargs=(0, one_core)) as pool:
+        assert [each.status for each in pool.map(sandbox.run, [job] * 5)] == ["correct"] * 5
+
+
+# Each stops by itself at a harmless size, with a right answer, if its limit fails.
+HOGS = {
+    "memory": "x = bytearray(300 * 2**20)",
+    "shared memory": "import mmap\nx = mmap.mmap(-1, 300 * 2**20)",
+    "memory file": "import os\nos.memfd_create('x')",
+    "scratch": "import pathlib\nfor n in range(8): pathlib.Path(str(n)).write_bytes(bytes(2**19))",
+    "output": "for _ in range(4): print('x' * 2**19)",
+    "processes": "import os\nos.fork() or os._exit(0)",
+    "threads": "import _thread, time\n_thread.stack_size(2**16)\n"
+    f"for _ in range({MAX_THREADS + 1}): _thread.start_new_thread(time.sleep, (9,))",
+}
+MODEST = "import threading\nx = bytearray(2**25)\nthreading.Thread(target=open('x', 'w').write, args=['x']).start()"
+SMALL = {"memory_mb": 200, "scratch_mb": 2, "output_mb": 1}
+
+
+def test_each_limit_holds():
+    solutions = {"modest": MODEST, **HOGS}
+    grades = Code(**SMALL).grade([Reply(SUMS, ADD + each) for each in solutions.values()])
+    statuses = {name: each.status for name, each in zip(solutions, grades, strict=True)}
+    assert statuses == {"modest": "correct", **dict.fromkeys(HOGS, "wrong")}
+
+
+GRADER = """
+import json, sys
+from pawl import Reply
+from pawl_plugins.rewards.code import Code
+print(Code().obstacles(None), file=sys.stderr)
+row, completions, options = json.loads(sys.argv[1])
+print(json.dumps([each.status for each in Code(**options).grade([Reply(row, each) for each in completions])]))
+"""
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="the other tests already run without privileges")
+def test_each_limit_holds_without_privileges():
+    # The interpreter may lie in root's home, so the grader gets a view of the machine in which the way there is open.
+    needed = [sys.base_prefix, sys.prefix, *(Path(package.__file__).parent for package in (pawl, pawl_plugins))]
+    view = ["bwrap", "--die-with-parent", "--dev", "/dev", "--bind", "/proc", "/proc", "--dir", "/tmp"]
+    for path in map(Path, ["/usr", "/etc", "/bin", "/lib", "/lib64", *needed]):
+        view += ["--dir", path.parent, "--ro-bind-try", path, path]
+    nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+    task = json.dumps([SUMS, [ADD + each for each in (MODEST, *HOGS.values())], SMALL])
+    printed = subprocess.check_output([*view, *nobody, sys.executable, "-c", GRADER, task])
+    assert json.loads(printed) == ["correct"] + ["wrong"] * len(HOGS)
+
+
+def test_there_is_no_network():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        assert status(SUMS, f"{ADD}import socket\nsocket.create_connection({listener.getsockname()})") == "wrong"
+        listener.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            listener.accept()
+
+
+def test_the_users_files_and_environment_are_out_of_reach(tmp_path, monkeypatch):
+    (tmp_path / "private").write_text("x")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PRIVATE", "x")
+    look = "import os\ndef seen(path): return os.path.exists(path) or 'PRIVATE' in os.environ"
+    paths = ["private", str(tmp_path / "private"), __file__, pytest.__file__]
+    assert status({"tests": f"assert seen('/scratch') and not any(map(seen, {paths}))"}, look) == "correct"
+
+
+def test_only_the_scratch_folder_can_be_written_and_it_is_not_kept(tmp_path):
+    writable = """
+import os, sys
+def writable():
+    folders = ['/', '/dev', '/pawl/inside', '/scratch', '/usr/lib', *sys.path]
+    return {each for each in folders if os.path.isdir(each) and not os.statvfs(each).f_flag & os.ST_RDONLY}
+"""
+    assert status({"tests": "assert writable() == {'/scratch'}"}, writable) == "correct"
+    assert status(SUMS, f"{ADD}open({str(tmp_path / 'made')!r}, 'w')") == "wrong"
+    assert not list(tmp_path.iterdir())
+    assert [status(SUMS, f"{ADD}open('made', 'x')") for _ in range(2)] == ["correct"] * 2
+
+
+def wait_for(find):
+    deadline = time.monotonic() + 60
+    while not (found := find()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return found
+
+
+def sandbox_under(process):
+    """bwrap, the warden, the solution and the tests, once all four are running."""
+    return processes if len(processes := process.children(recursive=True)) == 4 else None
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def start_sleeping_grader():
+    task = json.dumps([SUMS, ["import time\ntime.sleep(90)"], {"timeout": 90}])
+    grader = psutil.Popen([sys.executable, "-c", GRADER, task], stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    grader.stderr.readline()  # The trial sandbox has come and gone.
+    return grader, wait_for(lambda: sandbox_under(grader))
+
+
+def test_nothing_outlives_a_killed_grader():
+    grader, processes = start_sleeping_grader()
+    with grader:
+        grader.kill()
+    wait_for(lambda: not any(map(is_alive, processes)))
+
+
+def test_a_sandbox_that_dies_gives_no_score():
+    grader, (bwrap, *_) = start_sleeping_grader()
+    with grader:
+        bwrap.kill()
+        assert json.loads(grader.stdout.read()) == ["crashed"]
+
+
+def test_without_bubblewrap_it_refuses(tmp_path, monkeypatch):
+    assert Code().obstacles(tmp_path) == []
+    monkeypatch.setenv("PATH", str(tmp_path))
+    (obstacle,) = Code().obstacles(tmp_path)
+    assert "apt-get install bubblewrap" in obstacle
+    with pytest.raises(InputError, match="apt-get install bubblewrap"):
+        Code().score([SUMS], [ADD])
+
+
+def test_without_user_namespaces_it_names_the_cause():
+    forbidding = ["bwrap", "--unshare-user", "--disable-userns", "--uid", "1000", "--dev-bind", "/", "/"]
+    task = json.dumps([SUMS, [ADD], {}])
+    ended = subprocess.run([*forbidding, sys.executable, "-c", GRADER, task], capture_output=True, text=True)
+    assert "InputError" in ended.stderr
+    assert "Allow user namespaces" in ended.stderr
+
+
+def test_identical_solutions_run_once(monkeypatch):
+    Code().obstacles(Path())
+    jobs, run = [], sandbox.run
+    monkeypatch.setattr(sandbox, "run", lambda job: jobs.append(job) or run(job))
+    assert Code().score([dict(SUMS) for _ in range(3)], [f"```\n{ADD}```", SUBTRACT, f"So:\n```\n{ADD}```"]) == [
+        1,
+        0,
+        1,
+    ]
+    assert len(jobs) == 2
