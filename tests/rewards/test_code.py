@@ -47,7 +47,7 @@ def test_every_reference_solution_passes():
     humaneval = map(json.loads, Path(DATA, "humaneval/HumanEval.jsonl").read_text().splitlines())
     mbpp = json.loads(Path(DATA, "mbpp/sanitized-mbpp.json").read_text())
     replies = [Reply(row, row.get("canonical_solution") or row["code"]) for row in [*humaneval, *mbpp]]
-    grades = Code(timeout=60).grade(replies)
+    grades = Code().grade(replies)
     assert len(grades) == 164 + 427
     assert {reply.row["task_id"]: each for reply, each in zip(replies, grades, strict=True) if each.score != 1} == {}
 
@@ -290,6 +290,7 @@ HOGS = {
     "shared memory": "import mmap\nx = mmap.mmap(-1, 300 * 2**20)",
     "memory file": "import os\nos.memfd_create('x')",
     "scratch": "import pathlib\nfor n in range(8): pathlib.Path(str(n)).write_bytes(bytes(2**19))",
+    "files": "import os, time\nfor n in range(11_000): os.mkdir(str(n))\ntime.sleep(5)",
     "output": "for _ in range(4): print('x' * 2**19)",
     "processes": "import os\nos.fork() or os._exit(0)",
     "threads": "import _thread, time\n_thread.stack_size(2**16)\n"

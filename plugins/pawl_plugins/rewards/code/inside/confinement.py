@@ -66,7 +66,7 @@ class Confinement:
             resource.RLIMIT_CORE: 0,
         }.items():
             resource.setrlimit(kind, (most, most))
-        for fatal in (signal.SIGPROF, signal.SIGXFSZ):
+        for fatal in (signal.SIGALRM, signal.SIGPROF, signal.SIGXFSZ):
             signal.signal(fatal, signal.SIG_DFL)
         signal.setitimer(signal.ITIMER_PROF, self.limits.seconds)
         _succeed(self._seccomp.seccomp_load(self._filter))

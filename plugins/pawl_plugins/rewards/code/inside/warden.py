@@ -17,11 +17,14 @@ from .confinement import MAX_OPEN_FILES, Confinement, Limits
 from .remote import Peer
 
 _ORDERS, _REPORT = 0, 1
+_MAX_SCRATCH_FILES = 10_000
 
 
 def main() -> None:
     os.write(_REPORT, b"\n")  # Fails if the grader died before bwrap could tie our life to it.
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Process 1 gets only the signals that it handles.
+    signal.signal(signal.SIGALRM, _count_files)
+    signal.setitimer(signal.ITIMER_REAL, 0.1, 0.1)
     sys.set_int_max_str_digits(0)
     site.setquit()
     sources, limits, uid, cases = _next_order()
@@ -37,6 +40,13 @@ def _next_order() -> Any:
 def _conclude(report: int, verdict: Verdict) -> NoReturn:
     os.write(report, f"{' '.join(verdict)}\n".encode())
     os._exit(0)
+
+
+def _count_files(*_: object) -> None:
+    """An empty file costs the kernel memory, and takes nothing from the scratch folder's size."""
+    scratch = os.statvfs(".")
+    if scratch.f_files - scratch.f_ffree > _MAX_SCRATCH_FILES:
+        _conclude(_REPORT, ("wrong", "the solution made too many files"))
 
 
 def _run_cases(sources: Sequence[str], confinement: Confinement, cases: int) -> Verdict:
