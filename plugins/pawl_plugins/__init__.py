@@ -4,11 +4,15 @@ from pawl import Advantage, Loss, Metric, Reward, Sampler, Schedule, Stage, hook
 from pawl_plugins.advantages import GroupRelative
 from pawl_plugins.losses import ClippedPolicy, Divergence, Likelihood
 from pawl_plugins.metrics import Accuracy, HeldOutLoss, OverRefusalRate, RefusalRate
+from pawl_plugins.rewards.choice import Choice
+from pawl_plugins.rewards.code import Code
 from pawl_plugins.rewards.combined import BySource, Weighted
 from pawl_plugins.rewards.exact import Exact
 from pawl_plugins.rewards.function import Function
 from pawl_plugins.rewards.math import Math
+from pawl_plugins.rewards.patterns import Format, Regex
 from pawl_plugins.rewards.refusal import Refusal
+from pawl_plugins.rewards.schema import JsonSchema
 from pawl_plugins.schedules import Auto, Sgpo, Uniform
 from pawl_plugins.stages.distill import Distill
 from pawl_plugins.stages.evaluate import Evaluate
@@ -26,7 +30,7 @@ def pawl_stages() -> list[type[Stage]]:
 
 @hookimpl
 def pawl_rewards() -> list[type[Reward]]:
-    return [Math, Exact, Refusal, Function, Weighted, BySource]
+    return [Math, Exact, Choice, Regex, Format, JsonSchema, Code, Refusal, Function, Weighted, BySource]
 
 
 @hookimpl

@@ -86,8 +86,9 @@ def _paragraph(value: Any) -> str:
     options = value.get("text", value) if isinstance(value, Mapping) else value
     if not isinstance(options, list) or len(options) > len(ascii_uppercase):
         return _text(value, "prompt")
-    labels = value.get("label", ascii_uppercase) if isinstance(value, Mapping) else ascii_uppercase
-    return "\n".join(f"{label}. {_text(option, 'prompt')}" for label, option in zip(labels, options, strict=False))
+    return "\n".join(
+        f"{label}. {_text(option, 'prompt')}" for label, option in zip(ascii_uppercase, options, strict=False)
+    )
 
 
 def _with_system(prompt: Prompt, system: str) -> list[Message]:
