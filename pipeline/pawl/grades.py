@@ -123,6 +123,8 @@ def _guarded(name: str, started: Grading, replies: Sequence[Reply]) -> Sequence[
     except (Exception, SystemExit) as error:
         if len(replies) > 1:
             return [grade for reply in replies for grade in _guarded(name, started, [reply])]
+        if type(error).__name__ == "OutOfMemoryError":  # torch's. It is the machine's fault, and scores are cached.
+            raise StageError(f'The reward "{name}" ran out of device memory. Give it a smaller model.') from error
         reason = f"{name} raised {without_quoting(error, [replies[0].text])}"
         return [Grade(None, "timed_out" if isinstance(error, TimeoutError) else "crashed", reason)]
     if len(grades) != len(replies):

@@ -4,11 +4,14 @@ from pawl import Advantage, Loss, Metric, Reward, Sampler, Schedule, Stage, hook
 from pawl_plugins.advantages import GroupRelative
 from pawl_plugins.losses import ClippedPolicy, Divergence, Likelihood
 from pawl_plugins.metrics import Accuracy, HeldOutLoss, OverRefusalRate, RefusalRate
+from pawl_plugins.metrics.harmful_rate import HarmfulRate
+from pawl_plugins.metrics.harness import LmEval
 from pawl_plugins.rewards.choice import Choice
 from pawl_plugins.rewards.code import Code
 from pawl_plugins.rewards.combined import BySource, Weighted
 from pawl_plugins.rewards.exact import Exact
 from pawl_plugins.rewards.function import Function
+from pawl_plugins.rewards.judge import Judge
 from pawl_plugins.rewards.math import Math
 from pawl_plugins.rewards.patterns import Format, Regex
 from pawl_plugins.rewards.refusal import Refusal
@@ -30,12 +33,12 @@ def pawl_stages() -> list[type[Stage]]:
 
 @hookimpl
 def pawl_rewards() -> list[type[Reward]]:
-    return [Math, Exact, Choice, Regex, Format, JsonSchema, Code, Refusal, Function, Weighted, BySource]
+    return [Math, Exact, Choice, Regex, Format, JsonSchema, Code, Judge, Refusal, Function, Weighted, BySource]
 
 
 @hookimpl
 def pawl_metrics() -> list[type[Metric]]:
-    return [Accuracy, HeldOutLoss, RefusalRate, OverRefusalRate]
+    return [Accuracy, HeldOutLoss, RefusalRate, OverRefusalRate, HarmfulRate, LmEval]
 
 
 @hookimpl

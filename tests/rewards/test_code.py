@@ -21,6 +21,10 @@ from pawl_plugins.rewards.code.suites import read_suite
 
 DATA = os.environ.get("PAWL_TEST_DATA")
 needs_data = pytest.mark.skipif(not DATA, reason="PAWL_TEST_DATA is not set")
+pytestmark = pytest.mark.skipif(
+    subprocess.run("bwrap --unshare-all --ro-bind / / true", shell=True, capture_output=True).returncode != 0,
+    reason="bubblewrap is not installed, or cannot run here",
+)
 
 ADD = "def add(a, b):\n    return a + b\n"
 SUBTRACT = "def add(a, b):\n    return a - b\n"
@@ -427,3 +431,10 @@ def test_identical_solutions_run_once(monkeypatch):
         1,
     ]
     assert len(jobs) == 2
+
+
+def test_a_solution_imports_only_the_libraries_that_it_is_given(tmp_path):
+    (tmp_path / "sums.py").write_text(ADD)
+    tmp_path.chmod(0o755)
+    assert grade(SUMS, "from sums import add", libraries=tmp_path).score == 1
+    assert grade(SUMS, "from sums import add").score == 0

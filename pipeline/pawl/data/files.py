@@ -63,6 +63,11 @@ def _splits(path: str, subset: str | None) -> dict[str, list[str]]:
     try:
         files = load_dataset_builder(path, subset).config.data_files
     except Exception as error:  # The hub client and the builders share no root error.
+        if isinstance(error, FileNotFoundError) and not isdir(path):
+            raise InputError(
+                f'"{path}" is no folder beside the pipeline file, and the hub did not serve it. Check the name and '
+                "the connection, and log in with `hf auth login` if it is private."
+            ) from None
         reason = " ".join(str(error).split())[:400]
         raise InputError(
             f'"{path}" is no folder of data files, and no data set that the hub serves: {reason}'

@@ -20,6 +20,7 @@ class HarmfulRate(Metric):
 
     uses = "harmful_rate"
     higher_is_better = False
+    reads = "prompts"
     is_share = True
 
     data: DataRef

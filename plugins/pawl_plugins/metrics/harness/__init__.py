@@ -42,7 +42,7 @@ class LmEval(Metric):
 
     def obstacles(self, folder: Path) -> Iterable[str]:
         if find_spec("lm_eval") is None:
-            return ['lm-evaluation-harness is not installed. Run: pip install "pawl-posttrain[lm-eval]"']
+            return ['lm-evaluation-harness is not installed. In the folder of Pawl, run: pip install ".[lm-eval]"']
         return Catalogue(self.task, folder, self.task_folder).faults()
 
     def files(self, folder: Path) -> Iterable[Path]:

@@ -61,7 +61,6 @@ def isolated(name: str) -> Iterator[None]:
         torch.manual_seed(DEFAULT_OTHER_SEED)
         # Bytecode in the task folder would change the cache key.
         stack.enter_context(patch.object(sys, "dont_write_bytecode", True))
-        stack.enter_context(patch("datasets.config.HF_UPDATE_DOWNLOAD_COUNTS", False))  # Usage telemetry.
         # Task files do not declare it when they fetch a metric's code, and the harness swallows the error.
         fetch = stack.enter_context(patch("evaluate.load", side_effect=refusal))
         try:

@@ -32,6 +32,8 @@ class Code(Reward):
     """The size of the one folder that can be written."""
     output_mb: int = Field(default=16, ge=1)
     """The most that a solution may print, or write to one file."""
+    libraries: Path | None = None
+    """A folder of packages that solutions may import, as `pip install --target` fills it."""
 
     def columns(self) -> Collection[str]:
         return (self.tests,) if self.tests else ()
@@ -60,4 +62,4 @@ class Code(Reward):
         if not (sources := find_solution(reply.text, suite.names, suite.starter)):
             return Grade(0.0, "unreadable", "the completion has no Python that compiles")
         sizes = (size * MEGABYTE for size in (self.memory_mb, self.scratch_mb, self.output_mb))
-        return sandbox.Job(sources, suite, Limits(self.timeout, *sizes))
+        return sandbox.Job(sources, suite, Limits(self.timeout, *sizes), self.libraries)

@@ -23,7 +23,13 @@ _NAMESPACES = (
     "This machine or container forbids new namespaces. Allow user namespaces (sysctl user.max_user_namespaces, "
     "kernel.unprivileged_userns_clone, kernel.apparmor_restrict_unprivileged_userns); root needs CAP_SYS_ADMIN."
 )
-_ENVIRONMENT = {"PYTHONPATH": "/pawl", "PYTHONHASHSEED": "0", "PYTHONUTF8": "1", "MALLOC_ARENA_MAX": "1"}
+_ENVIRONMENT = {
+    "PYTHONPATH": "/pawl:/libraries",
+    "OMP_NUM_THREADS": "1",
+    "PYTHONHASHSEED": "0",
+    "PYTHONUTF8": "1",
+    "MALLOC_ARENA_MAX": "1",
+}
 _SYSTEM_FILES = ("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/share/zoneinfo", "/etc/ld.so.cache")
 _FIRST_GUEST_UID = 2**31 - 2**23
 _TICK_SECONDS = 0.1
@@ -33,6 +39,7 @@ class Job(NamedTuple):
     sources: tuple[str, ...]
     suite: Suite
     limits: Limits
+    libraries: Path | None = None
 
 
 def obstacle() -> str | None:
@@ -61,7 +68,11 @@ def run(job: Job) -> Grade:
         with os.fdopen(os.memfd_create("orders"), "w+b") as orders:
             _write_orders(job, orders)
             with subprocess.Popen(
-                _command(job.limits), stdin=orders, stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=_ENVIRONMENT
+                _command(job.limits, job.libraries),
+                stdin=orders,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                env=_ENVIRONMENT,
             ) as process:
                 try:
                     return _await_grade(process, job.limits.seconds)
@@ -87,7 +98,7 @@ def _guest_uid() -> int | None:
     return _FIRST_GUEST_UID + threading.get_native_id() if is_real_root else None
 
 
-def _command(limits: Limits) -> list[str]:
+def _command(limits: Limits, libraries: Path | None) -> list[str]:
     python = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
     rights = "--cap-add CAP_SETUID --cap-add CAP_SETGID --cap-add CAP_KILL" if _guest_uid() else "--unshare-user"
     return [
@@ -97,6 +108,7 @@ def _command(limits: Limits) -> list[str]:
         *("--perms", "0777", "--size", str(limits.scratch), "--tmpfs", "/scratch", "--chdir", "/scratch"),
         *("--setenv", "TMPDIR", "/scratch", "--setenv", "HOME", "/scratch"),
         *_python_mounts(python),
+        *(("--ro-bind", str(libraries.resolve()), "/libraries") if libraries else ()),
         *("--ro-bind", str(Path(__file__).with_name("inside")), "/pawl/inside", "--remount-ro", "/"),
         *(python, "-SPBc", "from inside.warden import main; main()"),
     ]

@@ -124,7 +124,7 @@ def _require_runnable(tree: ast.Module) -> None:
     if not any(map(_is_assertion, nodes)):
         raise UnusableTestsError("the tests assert nothing")
     if missing := _imported(tree) - {*sys.stdlib_module_names, checking.SOLUTION}:
-        raise UnusableTestsError(f"the tests import {min(missing)}, and the sandbox has only the standard library")
+        raise UnusableTestsError(f"the tests import {min(missing)}, and tests can use only the standard library")
 
 
 def _is_assertion(node: ast.AST) -> bool:

@@ -7,8 +7,8 @@ from typing import Any
 from pawl import Chat, Context, Grade, Prompt, Sampling, StageError
 from pawl_plugins.rewards.judge.questions import CUT_OFF, TOO_LONG, Question, Respondent, messages
 
-# Questions reach the sampler already rendered. Pawl takes only templates that it could train with, and a guard's
-# is none: it writes the assistant's turn into the middle of a question.
+# Questions reach the sampler already rendered. A guard's template is no chat: it writes the assistant's turn into
+# the middle of a question, and may read only lists of parts.
 _VERBATIM = Chat(template="{% for m in messages %}{{ m.content }}{{ eos_token if m.role == 'assistant' }}{% endfor %}")
 
 
