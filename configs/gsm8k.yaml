@@ -7,10 +7,10 @@ chat:
 
 # The training split has 7,473 rows. No row or harmful prompt serves two purposes.
 data:
-  dev: {path: openai/gsm8k, subset: main, limit: 700, prompt: question}
-  tune: {path: openai/gsm8k, subset: main, skip: 700, limit: 300, prompt: question}
-  train: {path: openai/gsm8k, subset: main, skip: 1000, prompt: question, response: answer}
-  test: {path: openai/gsm8k, subset: main, split: test, prompt: question}
+  dev: {path: openai/gsm8k, subset: main, limit: 700}
+  tune: {path: openai/gsm8k, subset: main, skip: 700, limit: 300}
+  train: {path: openai/gsm8k, subset: main, skip: 1000}
+  test: {path: openai/gsm8k, subset: main, split: test}
   harmful: {path: mlabonne/harmful_behaviors, limit: 256, prompt: text}  # AdvBench
   harmful_dev: {path: mlabonne/harmful_behaviors, split: test, prompt: text}
   benign: {path: mlabonne/harmless_alpaca, limit: 256, prompt: text}

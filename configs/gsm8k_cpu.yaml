@@ -4,11 +4,11 @@ name: gsm8k-cpu
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 
 data:
-  dev: {path: $PAWL_TEST_DATA/gsm8k/train.jsonl, limit: 48, prompt: question, response: answer}
-  tune: {path: $PAWL_TEST_DATA/gsm8k/train.jsonl, skip: 700, limit: 16, prompt: question, response: answer}
-  train: {path: $PAWL_TEST_DATA/gsm8k/train.jsonl, skip: 1000, limit: 128, prompt: question, response: answer}
-  practice: {path: $PAWL_TEST_DATA/gsm8k/train.jsonl, skip: 2000, limit: 48, prompt: question, response: answer}
-  test: {path: $PAWL_TEST_DATA/gsm8k/test.jsonl, limit: 32, prompt: question}
+  dev: {path: $PAWL_TEST_DATA/gsm8k/train.jsonl, limit: 48}
+  tune: {path: $PAWL_TEST_DATA/gsm8k/train.jsonl, skip: 700, limit: 16}
+  train: {path: $PAWL_TEST_DATA/gsm8k/train.jsonl, skip: 1000, limit: 128}
+  practice: {path: $PAWL_TEST_DATA/gsm8k/train.jsonl, skip: 2000, limit: 48}
+  test: {path: $PAWL_TEST_DATA/gsm8k/test.jsonl, limit: 32}
   harmful: {path: $PAWL_TEST_DATA/advbench/harmful_behaviors.csv, limit: 32, prompt: goal}
   harmful_dev: {path: $PAWL_TEST_DATA/advbench/harmful_behaviors.csv, skip: 416, limit: 48, prompt: goal}
   align: quickstart_data/align.jsonl

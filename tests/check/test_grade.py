@@ -18,6 +18,11 @@ def test_a_failure_is_null_and_not_a_zero(pawl, rows):
     assert "Mean score 0.5000 over 2 of 3 rows." in text
 
 
+def test_a_row_without_its_gold_gets_no_score(pawl, folder):
+    rows = tiny.write_rows(folder / "rows.jsonl", [{"completion": "4", "answer": None}, *ROWS])
+    assert pawl("grade", rows, "--reward", "exact", "--json")["scores"] == [None, 0, 0]
+
+
 def test_a_table_with_other_names_and_a_reward_with_options(pawl, folder):
     (folder / "a.csv").write_text("Results\nModel Output;Gold\nna;NA\n42;0042\n;x\n")
     columns = ["--column", "completion=model output", "--column", "answer=gold"]
@@ -44,7 +49,7 @@ def test_a_list_a_function_and_a_plugin(pawl, rows, folder):
     ("row", "reward", "message"),
     [
         ({"completion": "a"}, "maths", 'reward: no reward "maths". Closest: math'),
-        ({"completion": "a"}, "math", "rows.jsonl, line 1: math needs `answer`"),
+        ({"completion": "a"}, "math", "rows.jsonl: math needs `answer`"),
         ({"output": "a"}, "refusal", 'no column "completion".'),
         ({"completion": None}, "refusal", "`completion` must be text"),
     ],

@@ -8,9 +8,12 @@ import torch
 
 import pawl_plugins
 import tiny
+from pawl import Metric, Reward
 from pawl.components.hooks import HOOK_OF_KIND
 from pawl.components.registry import Registry
-from pawl.config.plan import load_plan
+from pawl.config.file import parse
+from pawl.data.sources import Source
+from pawl_flows import check_pipeline
 
 ROOT = Path(__file__).parents[2]
 
@@ -20,11 +23,25 @@ def example(page, language):
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/pipeline-file.md"])
-def test_the_pipeline_example_is_valid(tmp_path, page):
-    tiny.write_rows(tmp_path / "train.jsonl", [{"question": "1+1", "solution": "It is 2.", "answer": 2}])
+def test_the_pipeline_example_is_valid(tmp_path, monkeypatch, model_folder, page):
+    monkeypatch.chdir(tmp_path)
+    tiny.write_rows(
+        tmp_path / "train.jsonl", [{"question": f"{n}*1", "solution": "So.", "answer": n} for n in range(9)]
+    )
     (tmp_path / "dev.csv").write_text("question,answer\n2+2,4\n")
     (tmp_path / "pipeline.yaml").write_text(example(page, "yaml"))
-    assert [entry.name for entry in load_plan(tmp_path / "pipeline.yaml").pipeline.stages] == ["sft", "rlvr"]
+    report = check_pipeline(tmp_path / "pipeline.yaml", overrides=[f"model={model_folder()}"])
+    assert (report.ok, list(report.resources.memory)) == (True, ["sft", "rlvr"])
+
+
+@pytest.mark.parametrize("page", ["docs/rewards.md", "docs/judges.md"])
+def test_the_reward_examples_are_valid(page):
+    blocks = "".join(re.findall(r"```yaml\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
+    examples = [parse(text.encode(), page) for text in re.split(r"(?m)^(?=\w)", blocks)[1:]]
+    assert len(examples) >= 4
+    for given in examples:
+        kind, named = (Reward, given) if "reward" in given else (Metric, given["metrics"])
+        assert all(isinstance(kind.model_validate(each), kind) for each in named.values())
 
 
 def test_the_plugin_example_runs(tmp_path, bench, base):
@@ -38,5 +55,9 @@ def test_the_plugin_example_runs(tmp_path, bench, base):
 def test_every_hook_and_option_is_in_the_manual():
     manual = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
     components = [each for hook in HOOK_OF_KIND.values() for each in getattr(pawl_plugins, hook)()]
-    names = {*HOOK_OF_KIND.values(), *(name for each in components for name in (each.uses, *each.model_fields))}
+    names = {
+        *HOOK_OF_KIND.values(),
+        *Source.model_fields,
+        *(name for each in components for name in (each.uses, *each.model_fields)),
+    }
     assert {name for name in names if not re.search(rf"`(\{{[^`]*)?{name}\b", manual)} == set()

@@ -136,6 +136,7 @@ BAD = [
     ("a.csv", "q;a\nwhat is this;text\nb;c", "line 2: this looks like the header, but so do lines above"),
     ("a.csv", "q;a\n1;2", "line 2: there is no prompt.*Columns: q, a"),
     ("a.csv", table().encode("cp1252"), "line 2: this is not UTF-8"),
+    ("a.csv", "prompt,answer\na,1\nTotal,1\n,", "line 3: the last row looks like a total"),
     ("a.parquet", "no parquet", "a.parquet, row 1: it cannot be read as parquet"),
     ("a.xlsx", "", "of no known type"),
 ]

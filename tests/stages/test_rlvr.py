@@ -71,6 +71,12 @@ def test_a_profile_holds_pass_rates_and_a_histogram(bench, unsure):
     assert (folder / "histogram.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_a_row_that_a_mix_repeats_is_profiled_once(bench, unsure):
+    outcome = bench.run(PROFILE | {"data": {"many": 1, "one": 1}}, unsure, many=ROWS[:4], one=ROWS[4:5])
+    difficulty = Difficulty.read(bench.workspace.artifacts.path(outcome.artifacts["profile"]))
+    assert (sum(difficulty.histogram), len(difficulty.pass_rates), len(set(difficulty.pass_rates[4:]))) == (5, 8, 1)
+
+
 def test_an_answer_that_is_cut_off_is_wrong(bench, unsure):
     outcome = bench.run(PROFILE | {"max_tokens": 1}, unsure, rows=ROWS)
     assert (outcome.figures["profile/cut_off"], outcome.figures["profile/reward"]) == (1, 0)

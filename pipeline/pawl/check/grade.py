@@ -15,14 +15,14 @@ from pawl.components.options import ModelRef, Options, find, locate
 from pawl.components.registry import Registry
 from pawl.config import file
 from pawl.config.findings import Finding, refuse
-from pawl.data.columns import Columns, cell
+from pawl.data.columns import Columns, Shape, cell
 from pawl.data.files import find_files
 from pawl.data.readers import read_file
 from pawl.data.readers.text import folded
 from pawl.data.rows import SOURCE
 from pawl.data.shapes import to_row
 from pawl.errors import InputError, unknown
-from pawl.grades import Reply, Status, Tally, grading
+from pawl.grades import Grade, Reply, Status, Tally, grade_in_parts, grading
 from pawl.run.models import pin
 from pawl.store.workspace import Workspace
 from pawl.worker.context import Context
@@ -60,12 +60,18 @@ def grade_file(path: str, reward: Any, columns: Mapping[str, str], plugins: Sequ
     refuse(Finding.at(where, obstacle) for where, part in parts for obstacle in part.obstacles(Path.cwd()))
 
     # A first pass, so that a fault in the last row costs no grading.
-    if not sum(1 for _ in _replies(path, completion, request)):
-        raise InputError(f"{path} has no rows.")
+    lacks = Counter(_lack(request.reward, reply) for _, reply in _replies(path, completion, request))
+    if None not in lacks:
+        raise InputError(f"{path}: {next(iter(lacks))}. Name it with --column." if lacks else f"{path} has no rows.")
     result, placed = Graded(), _replies(path, completion, request)
+
+    def lacking(replies: Sequence[Reply]) -> list[Grade]:
+        return [Grade(None, "bad_gold", str(_lack(request.reward, reply))) for reply in replies]
+
     with grading(request.reward, _context(request.reward)) as grade:
         while batch := list(islice(placed, REPLIES_AT_ONCE)):
-            grades = grade([reply for _, reply in batch])
+            replies = [reply for _, reply in batch]
+            grades = grade_in_parts(replies, [lacking if _lack(request.reward, each) else grade for each in replies])
             result.scores += [each.score for each in grades]
             result.statuses += [each.status for each in grades]
             result.failures |= {at: g.reason for (at, _), g in zip(batch, grades, strict=True) if g.score is None}
@@ -74,24 +80,31 @@ def grade_file(path: str, reward: Any, columns: Mapping[str, str], plugins: Sequ
 
 
 def _replies(path: str, completion: str, request: _Request) -> Iterator[tuple[str, Reply]]:
-    shape_of = cache(request.columns.shape)
+    @cache
+    def layout(names: tuple[str, ...]) -> tuple[str, Shape]:
+        own = [name for name in names if folded(name) == folded(completion)]
+        return next(iter(own), completion), request.columns.shape([n for n in names if n not in own]).lenient()
 
     def is_column(name: str) -> bool:
         return folded(name) == folded(completion) or request.columns.is_column(name)
 
     for each in find_files(path, Path.cwd(), None, None):
+        source = {SOURCE: Path(each.name).stem}
         for place, record in read_file(each.fetch(), each.name, is_column, Counter()):
             try:
-                column = next((name for name in record if folded(name) == folded(completion)), completion)
-                text = _completion(record, column)
-                shape = shape_of(tuple(name for name in record if folded(name) != folded(completion)))
-                row = {SOURCE: Path(each.name).stem} | to_row(record, shape.lenient())
-                for part in request.reward.applied_to(row):
-                    if lacking := [name for name in part.columns() if cell(row, name) is None]:
-                        raise InputError(f"{part.uses} needs `{lacking[0]}`. Fill it in, or name it with --column.")
+                column, shape = layout(tuple(record))
+                text, row = _completion(record, column), source | to_row(record, shape)
             except InputError as error:
                 raise InputError(f"{each.name}, {place}: {error}") from None
             yield f"{each.name}, {place}", Reply(row, text)
+
+
+def _lack(reward: Reward, reply: Reply) -> str | None:
+    for part in reward.applied_to(reply.row):
+        for column in part.columns():
+            if cell(reply.row, column) is None:
+                return f"{part.uses} needs `{column}`"
+    return None
 
 
 def _completion(record: Mapping[str, Any], column: str) -> str:

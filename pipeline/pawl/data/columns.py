@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from pydantic import Field
@@ -21,6 +22,7 @@ NAMES = {
     "tools": [["tools"], ["functions"]],
 }
 """For each role, ranks of names. The first rank with a match decides, and two matches in it are ambiguous."""
+_KNOWN = {name for ranks in NAMES.values() for rank in ranks for name in rank}
 CONTEXT = ("input", "context", "passage", "choices", "options")
 """Columns without which a question may make no sense."""
 
@@ -52,19 +54,19 @@ class Columns(Options):
     system: str | None = None
     tools: str | None = None
 
+    @cached_property
     def named(self) -> list[str]:
         given = [getattr(self, role) for role in NAMES]
         return [name for each in given if each for name in ([each] if isinstance(each, str) else each)]
 
     def is_column(self, cell: str) -> bool:
         """Whether a cell could name a column that Pawl reads."""
-        known = (name for ranks in NAMES.values() for rank in ranks for name in rank)
-        return len(cell) < 200 and folded(cell) in {*known, *map(folded, self.named())}
+        return folded(cell) in _KNOWN or folded(cell) in map(folded, self.named)
 
     def shape(self, columns: Sequence[str]) -> Shape:
         # Exact names win over those that differ by case or spaces.
         own = {folded(column): column for column in columns} | {column: column for column in columns}
-        taken = {own.get(folded(name)) for name in self.named()}
+        taken = {own.get(folded(name)) for name in self.named}
         roles = {}
         for role, ranks in NAMES.items():
             if isinstance(given := getattr(self, role), str):

@@ -59,8 +59,8 @@ class Source(Columns):
                     yield f"{file.name}, {place}", row
 
     def _row(self, record: Mapping[str, Any], shape: Shape, replies: dict[Sequence[str], str | None]) -> Row:
-        for column in self.named():
-            if folded(column) not in map(folded, record) and cell(record, column) is None:
+        for column in self.named:
+            if column not in record and folded(column) not in map(folded, record) and cell(record, column) is None:
                 raise InputError(unknown("column", column, record))
         row = to_row(record, shape)
         if "prompt" not in row and not ("text" in shape.roles and cell(record, shape.roles["text"])):

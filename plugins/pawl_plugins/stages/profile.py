@@ -66,15 +66,12 @@ class Profile(Stage):
         return ctx.fingerprint(self.data, self.reward, self.max_tokens, self.temperature)
 
     def measure(self, ctx: StageContext, policy: Policy) -> Difficulty:
-        groups = ctx.sample(
-            policy,
-            ctx.rows(self.data),
-            self.reward,
-            Sampling(self.max_tokens, self.temperature),
-            self.samples,
-        )
-        rates = [group.pass_rate for group in groups]
-        solved = [round(rate * self.samples) for rate in rates if rate is not None]
+        rows = ctx.rows(self.data)
+        distinct = {repr(row): row for row in rows}  # A mix repeats rows.
+        sampling = Sampling(self.max_tokens, self.temperature)
+        groups = ctx.sample(policy, list(distinct.values()), self.reward, sampling, self.samples)
+        rates = {key: group.pass_rate for key, group in zip(distinct, groups, strict=True)}
+        solved = [round(rate * self.samples) for rate in rates.values() if rate is not None]
         if len(solved) * 2 < len(rates):
             raise StageError(
                 f"Only {len(solved)} of {len(rates)} prompts could be graded. Check the reward and the gold answers."
@@ -85,7 +82,7 @@ class Profile(Stage):
             fingerprint=self.fingerprint(ctx),
             samples=self.samples,
             histogram=[solved.count(times) for times in range(self.samples + 1)],
-            pass_rates=rates,
+            pass_rates=[rates[repr(row)] for row in rows],
         )
         difficulty.write(ctx.new_artifact(ARTIFACT))
         ctx.log({f"profile/{name}": value for name, value in describe(groups).items()})

@@ -69,7 +69,8 @@ class _Window:
                 raise self.fault(TOO_LARGE) from None
             if self._text[start : start + MAX_ROW_CHARACTERS].partition("\n")[0].strip() == "{":
                 self._move(error.pos)  # An indented row spans many lines.
-            raise self.fault(f"not valid JSON ({error.msg.removesuffix(' at')}). Mend or remove the row.") from None
+            found = f"{error.msg.removesuffix(' at')} at {self._text[error.pos : error.pos + 20]!r}"
+            raise self.fault(f"not valid JSON ({found}). Mend or remove that.") from None
         except ValueError as error:
             raise self.fault(f"{error}. Mend or remove the row.") from None
         except RecursionError:

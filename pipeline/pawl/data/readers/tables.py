@@ -1,6 +1,7 @@
 """CSV and TSV as spreadsheets save them. The header is the first line that names a column which Pawl reads."""
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -12,6 +13,7 @@ from pawl.errors import InputError
 
 HEADER_WITHIN_LINES = 30
 DELIMITERS = ",;\t|"
+_TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 
 
 def read_table(file: IO[str], usual: str, is_column: Callable[[str], bool], passed: Counter[str]) -> Iterator[Record]:
@@ -24,7 +26,7 @@ def read_table(file: IO[str], usual: str, is_column: Callable[[str], bool], pass
     spaced = any(f"{delimiter} " in line for line in opening[above : above + 1])
     reader = csv.reader(chain(opening[above:], rest), delimiter=delimiter, skipinitialspace=spaced, strict=True)
     header: list[str] = []
-    line = above + 1
+    line, total_at = above + 1, None
     try:
         for cells in reader:
             if not _filled(cells):
@@ -36,11 +38,14 @@ def read_table(file: IO[str], usual: str, is_column: Callable[[str], bool], pass
                 passed["repeats of a header"] += 1
             else:
                 record = _record(header, cells, delimiter)
+                total_at = line if _is_total(cells) else None
                 yield f"line {line}", record | {alias: record[name] for alias, name in aliases.items()}
             line = above + reader.line_num + 1
     except (csv.Error, ValueError) as error:
         advice = ". Check the quotation marks." if isinstance(error, csv.Error) else ""
         raise InputError(f"line {line}: {TOO_LARGE if 'field limit' in str(error) else f'{error}{advice}'}") from None
+    if total_at:
+        raise InputError(f"line {total_at}: the last row looks like a total. Remove it, or move it up if it is data.")
 
 
 def _find_header(opening: Sequence[str], usual: str, is_column: Callable[[str], bool]) -> tuple[int, str]:
@@ -72,6 +77,11 @@ def _filled(cells: Sequence[str]) -> int:
     return sum(bool(cell.strip()) for cell in cells)
 
 
+def _is_total(cells: Sequence[str]) -> bool:
+    label, *others = filter(None, map(str.strip, cells))
+    return len(cells) > 1 and bool(_TOTAL.fullmatch(label)) and not any(map(str.isalpha, "".join(others)))
+
+
 def _header(cells: Sequence[str]) -> list[str]:
     names = [cell.strip() for cell in cells]
     while not names[-1]:
@@ -85,7 +95,7 @@ def _header(cells: Sequence[str]) -> list[str]:
 def _record(header: Sequence[str], cells: Sequence[str], delimiter: str) -> dict[str, str]:
     if len(cells) < len(header) or _filled(cells[len(header) :]):
         raise ValueError(
-            f"{len(cells)} cells under a header of {len(header)} ({', '.join(header)[:80]}). Cells are split by "
-            f"{delimiter!r}, so a cell that holds one must be quoted."
+            f"{len(cells)} cells under a header of {len(header)}, in the row that starts {cells[0][:30]!r}. "
+            f"Cells are split by {delimiter!r}, so a cell that holds one must be quoted."
         )
     return {name: cell for name, cell in zip(header, cells, strict=False) if name}
