@@ -81,6 +81,16 @@ def test_a_row_that_its_reader_cannot_use(pawl, pipeline, folder, rows, stage, m
     assert message in error
 
 
+def test_a_function_that_takes_a_column_which_rows_lack(pawl, pipeline, folder, monkeypatch):
+    (folder / "mine.py").write_text("def f(completions, answer, level, **others): pass")
+    pipeline(stages=[{"uses": "rlvr", "data": "train", "reward": "mine.py:f"}])
+    monkeypatch.chdir(folder.parent)
+    monkeypatch.setenv("PAWL_HOME", str(folder / ".pawl"))
+    assert "mine.py:f takes `level`" in lines(pawl("check", folder / "pipeline.yaml", "--json", status=2))[0]
+    (folder / "mine.py").write_text("def f(completions, answer, **others): pass")
+    assert pawl("check", folder / "pipeline.yaml", "--json")["ok"]
+
+
 def test_each_source_is_checked_against_its_own_reward(pawl, pipeline, folder):
     tiny.write_rows(folder / "harm.jsonl", tiny.harmful_rows("12"))
     data = {"train": "train.jsonl", "dev": "dev.jsonl", "harm": "harm.jsonl"}

@@ -10,7 +10,7 @@ def f(completion, prompt):
 """
 PIPELINE = {
     "data": {
-        "sheet": {"path": "sheet.csv", "drop_bad_rows": True, "hold_out": {"dev": 3}},
+        "sheet": {"path": "sheet.csv", "drop_bad_rows": True, "hold_out": {"dev": 3}, "seed": 1},
         "zero": "zero.jsonl",
     },
     "metrics": {"task": {"uses": "accuracy", "data": ["dev", "zero"], "reward": "mine.py:f", "max_tokens": 3}},

@@ -1,13 +1,14 @@
 """Reads the data that a pipeline uses, and checks it against what reads it."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 
 from pawl.check.overlap import check_overlap
 from pawl.check.rows import check_rows
 from pawl.check.uses import uses
 from pawl.components.base import Component
 from pawl.components.kinds import Metric
-from pawl.components.options import locate
+from pawl.components.options import find, locate
 from pawl.config.findings import Finding
 from pawl.config.plan import Plan
 from pawl.config.spec import Pipeline
@@ -22,9 +23,14 @@ def check_data(plan: Plan, workspace: Workspace, golds: int | None) -> tuple[dic
     """`golds` is how many gold answers of each data set to try, or `None` for all."""
     pipeline = plan.pipeline
     data, findings = prepare(plan, workspace, (name for use in uses(pipeline) for name in use.data.names))
+    broken = []
     for where, component in locate(pipeline, Component):
-        findings += [Finding.at(where, obstacle) for obstacle in component.obstacles(plan.folder)]
-    findings += check_rows(plan, workspace, data, golds)
+        # The check of the options reports a path that is not there.
+        has_files = all((plan.folder / path).exists() for path in find(component, Path))
+        obstacles = list(component.obstacles(plan.folder)) if has_files else []
+        findings += [Finding.at(where, obstacle) for obstacle in obstacles]
+        broken += [component] if obstacles or not has_files else []
+    findings += check_rows(plan, workspace, data, golds, broken)
     findings += check_overlap(pipeline, workspace.data, data)
     return data, findings + list(_check_mixes(pipeline, data))
 

@@ -1,7 +1,8 @@
 """Rows that lack what their reader needs: a prompt, a reply to learn, a column, or a gold answer that can be read."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import chdir
+from itertools import product
 
 from pawl.check.uses import Use, uses
 from pawl.components.base import Component
@@ -16,22 +17,37 @@ from pawl.errors import PawlError
 from pawl.store.digests import code_digests, digest
 from pawl.store.rows import DataSet, RowFault
 from pawl.store.workspace import Workspace
+from pawl.worker.setup import options_digest
 
 ROWS_AT_ONCE = 10_000
 
 
-def check_rows(plan: Plan, workspace: Workspace, data: Mapping[str, DataSet], golds: int | None) -> Iterator[Finding]:
+def check_rows(
+    plan: Plan, workspace: Workspace, data: Mapping[str, DataSet], golds: int | None, broken: Sequence[Component] = ()
+) -> Iterator[Finding]:
+    """`broken` components cannot work here, and so are not asked."""
     for use in uses(plan.pipeline):
-        for name in filter(data.__contains__, use.data.names):
-            for where, reader in _readers(use):
-                reads = use.owner.reads if reader is use.owner else "rows"
-                if isinstance(reader, Reward) or reader.columns() or reads != "rows":
-                    try:
-                        faults = _cached_faults(reader, reads, name, data[name], workspace, golds)
-                    except PawlError as error:
-                        yield Finding.at(where, str(error))
-                    else:
-                        yield from (_finding(where, fault, data[name], workspace) for fault in faults)
+        for name, (where, reader) in product(filter(data.__contains__, use.data.names), _readers(use)):
+            reads = use.owner.reads if reader is use.owner else "rows"
+            if isinstance(reader, Reward):
+                if any(part in broken for part in find(reader, Component)):
+                    continue
+                demand: object = options_digest(reader, plan.folder)
+            elif reader.columns() or reads != "rows":
+                demand = [reader.uses, sorted(reader.columns()), reads, code_digests(Component)]
+            else:
+                continue
+            key = digest([demand, name, data[name].digest, golds])
+            if (faults := workspace.row_faults.get(key)) is None:
+                with chdir(plan.folder):  # As in a worker.
+                    faults = row_faults(reader, reads, workspace.data.rows(data[name], name), golds)
+                workspace.row_faults.put(key, faults)
+            yield from (_finding(where, fault, data[name], workspace) for fault in faults)
+
+
+def check_lessons(use: Use, name: str, data: DataSet, workspace: Workspace) -> Iterator[Finding]:
+    faults = row_faults(use.owner, "conversations", workspace.data.rows(data, name), None)
+    return (_finding(use.where, fault, data, workspace) for fault in faults)
 
 
 def row_faults(reader: Component, reads: str, rows: Sequence[Row], golds: int | None) -> list[RowFault]:
@@ -46,7 +62,12 @@ def row_faults(reader: Component, reads: str, rows: Sequence[Row], golds: int | 
     for number, chunk in enumerate(chunks(rows, ROWS_AT_ONCE)):
         to_try: dict[int, tuple[Reward, dict[int, Row]]] = {}
         for index, row in enumerate(chunk, number * ROWS_AT_ONCE):
-            for part in reader.applied_to(row) if isinstance(reader, Reward) else [reader]:
+            try:
+                parts = reader.applied_to(row) if isinstance(reader, Reward) else [reader]
+            except PawlError as error:
+                add("route", index, str(error).removesuffix("."), fatal=True)
+                continue
+            for part in parts:
                 if lack := _lack(part, reads, row):
                     add(lack, index, lack, fatal=True)
                 elif isinstance(part, Reward) and index % stride == 0:
@@ -58,27 +79,11 @@ def row_faults(reader: Component, reads: str, rows: Sequence[Row], golds: int | 
     return list(found.values())
 
 
-def _readers(use: Use) -> Iterator[tuple[Location, Component]]:
+def _readers(use: Use) -> list[tuple[Location, Component]]:
     """A reward that is made of others answers for them."""
     found = list(use.components()) or [(use.where, use.owner)]
-    inner = defaultdict[int, bool](bool)
-    for where, component in found:
-        if not inner[id(component)]:
-            yield where, component
-        if isinstance(component, Reward):
-            inner.update((id(part), True) for part in find(component, Component)[1:])
-
-
-def _cached_faults(
-    reader: Component, reads: str, name: str, data: DataSet, workspace: Workspace, golds: int | None
-) -> list[RowFault]:
-    shapes = reader if isinstance(reader, Reward) else [reader.uses, sorted(reader.columns()), reads]
-    code = [code_digests(type(component)) for component in find(reader, Component)]
-    key = digest([shapes, code, name, data.digest, golds])
-    if (faults := workspace.row_faults.get(key)) is None:
-        faults = row_faults(reader, reads, workspace.data.rows(data, name), golds)
-        workspace.row_faults.put(key, faults)
-    return faults
+    inner = {id(part) for _, each in found if isinstance(each, Reward) for part in find(each, Component)[1:]}
+    return [(where, component) for where, component in found if id(component) not in inner]
 
 
 def _lack(reader: Component, reads: str, row: Row) -> str | None:

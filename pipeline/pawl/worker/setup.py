@@ -38,16 +38,11 @@ class Setup(BaseModel, frozen=True):
     def key(self, options: object, checkpoint: str, **others: object) -> str:
         """A digest of all that shapes the result of running `options` on `checkpoint`."""
         read = [options, self.sampler]
-        components = find(read, Component)
-        files = [*find(read, Path), *(path for component in components for path in component.files(self.folder))]
         return digest(
             {
-                "options": read,
-                "code": [code_digests(type(component)) for component in components],
-                "packages": [version(name) for component in components for name in component.packages],
+                "options": options_digest(read, self.folder),
                 "data": {name: self.data[name].digest for data in find(read, DataRef) for name in data.names},
                 "models": {name: self.models[name] for name in find(read, ModelRef)},
-                "files": [_content(self.folder / path) for path in files],
                 "checkpoint": checkpoint,
                 "chat": self.chat,
                 "platform": self.platform,
@@ -60,6 +55,20 @@ class Setup(BaseModel, frozen=True):
 
     def with_models(self, models: Mapping[str, str]) -> "Setup":
         return self.model_copy(update={"models": {**self.models, **models}})
+
+
+def options_digest(options: object, folder: Path) -> str:
+    """Of a tree of options, with the code, the packages and the files behind it."""
+    components = find(options, Component)
+    files = [*find(options, Path), *(path for component in components for path in component.files(folder))]
+    return digest(
+        {
+            "options": options,
+            "code": [code_digests(type(component)) for component in components],
+            "packages": [version(name) for component in components for name in component.packages],
+            "files": [_content(folder / path) for path in files],
+        }
+    )
 
 
 def _content(path: Path) -> str:

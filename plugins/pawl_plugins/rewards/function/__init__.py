@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from importlib.util import find_spec
 from modulefinder import ModuleFinder
@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic import Field, PositiveFloat
 
-from pawl import Context, Grading, PawlError, Reward
+from pawl import Context, Grading, PawlError, Reward, Row
 from pawl_plugins.rewards.function.host import Host
 
 
@@ -34,6 +34,12 @@ class Function(Reward):
         with closing(self._host(Path.cwd())) as host:
             host.open()
             yield host.grade
+
+    def gold_faults(self, rows: Sequence[Row]) -> list[str | None]:
+        with closing(self._host(Path.cwd())) as host:
+            host.open()
+        lacking = (next((column for column in host.columns if column not in row), None) for row in rows)
+        return [column and f"{self.function} takes `{column}`, and the row has no such column" for column in lacking]
 
     def obstacles(self, folder: Path) -> Iterable[str]:
         try:

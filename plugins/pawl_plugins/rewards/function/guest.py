@@ -24,11 +24,15 @@ class Caller:
     def __init__(self, target: str, args: Mapping[str, Any], as_messages: bool | None) -> None:
         self._function, self._args, self._as_messages = _load(target), args, as_messages
         parameters = inspect.signature(self._function).parameters.values()
-        self._names = {each.name for each in parameters if each.kind != each.VAR_KEYWORD}
-        self._takes_any = len(self._names) < len(parameters)
+        self._names = {each.name for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)}
+        self._takes_any = any(each.kind == each.VAR_KEYWORD for each in parameters)
         self.batched = bool(self._names & BATCH_NAMES)
         if not self.batched and not self._names & ITEM_NAMES:
             raise PawlError("name a parameter `completion` to grade one, or `completions` to grade a list, as in TRL.")
+        blank: Item = ({}, "", None)
+        given = {*(_batch([blank], False) if self.batched else _one(*blank)), *args}
+        needed = (each for each in parameters if each.default is each.empty and each.name in self._names)
+        self.columns = [each.name for each in needed if each.name not in given]
         self._loop = asyncio.new_event_loop()
 
     def grade(self, items: Sequence[Item]) -> list[Grade]:
@@ -105,7 +109,7 @@ def main(pipe: Connection) -> None:
         try:
             if caller is None:
                 caller = Caller(*request)
-                pipe.send((None, caller.batched))
+                pipe.send((None, (caller.batched, caller.columns)))
             else:
                 pipe.send((None, caller.grade(request)))
         except (Exception, SystemExit) as error:

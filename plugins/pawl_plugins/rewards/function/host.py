@@ -24,20 +24,22 @@ class Host:
     as_messages: bool | None
     timeout: float
     folder: Path
+    columns: Sequence[str] = ()
+    """Those that the function cannot be called without."""
     _stack: ExitStack = field(default_factory=ExitStack)
     _pipe: Connection | None = None
     _batched: bool = False
 
     def open(self) -> None:
         ours, theirs = Pipe()
+        self._pipe = self._stack.enter_context(ours)  # Closed after the process has gone, which would complain.
         with theirs:
             fd = theirs.fileno()
             self._stack.enter_context(
                 child(f"{__package__}.guest", [str(fd)], None, {}, pass_fds=[fd], cwd=self.folder)
             )
-        self._pipe = self._stack.enter_context(ours)
         try:
-            self._batched = self._ask((self.function, self.args, self.as_messages), IMPORT_SECONDS)
+            self._batched, self.columns = self._ask((self.function, self.args, self.as_messages), IMPORT_SECONDS)
         except (FunctionError, TimeoutError) as error:
             raise StageError(f"{self.function} cannot be loaded: {error}") from None
 
