@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from pawl.worker.context import Context
 
 PASS_MARK = 0.5
-QUOTE_LENGTH = 16
+QUOTE_LENGTH = 14
 Status = Literal["correct", "wrong", "unreadable", "cut_off", "timed_out", "crashed", "bad_gold", "ungraded"]
 
 
@@ -63,17 +63,21 @@ class Tally:
     counts: Counter[str] = field(default_factory=Counter)
     failed: int = 0
     first_failure: str = ""
+    transient: int = 0
+    """Of the failures, those that may not happen again."""
 
     def add(self, grades: Iterable[Grade]) -> Tally:
         for grade in grades:
             self.counts[grade.status] += 1
             if grade.score is None:
                 self.failed += 1
+                self.transient += grade.status in ("crashed", "timed_out")
                 self.first_failure = self.first_failure or grade.reason
         return self
 
     def __add__(self, other: Tally) -> Tally:
-        return Tally(self.counts + other.counts, self.failed + other.failed, self.first_failure or other.first_failure)
+        first = self.first_failure or other.first_failure
+        return Tally(self.counts + other.counts, self.failed + other.failed, first, self.transient + other.transient)
 
     def __str__(self) -> str:
         counts = ", ".join(f"{count:,} {status.replace('_', ' ')}" for status, count in self.counts.most_common())
@@ -101,9 +105,14 @@ def grade_in_parts(replies: Sequence[Reply], gradings: Sequence[Grading]) -> lis
 def without_quoting(error: BaseException, completions: Sequence[str]) -> str:
     """An error with its message, unless that repeats a completion, which may be one that must stay private."""
     message = str(error)[:200]
-    pieces = [message[start : start + QUOTE_LENGTH] for start in range(len(message) - QUOTE_LENGTH + 1)]
-    quotes = any(piece in completion for completion in completions for piece in pieces)
+    said, texts = _letters(message), list(map(_letters, completions))
+    pieces = [said[start : start + QUOTE_LENGTH] for start in range(len(said) - QUOTE_LENGTH + 1)]
+    quotes = any(piece in text for text in texts for piece in pieces)
     return type(error).__name__ + ("" if quotes or not message else f": {message}")
+
+
+def _letters(text: str) -> str:
+    return "".join(filter(str.isalnum, text.casefold()))
 
 
 def _grade_finished(reward: Reward, started: Grading, replies: Sequence[Reply]) -> list[Grade]:

@@ -91,6 +91,15 @@ def test_a_function_that_takes_a_column_which_rows_lack(pawl, pipeline, folder, 
     assert pawl("check", folder / "pipeline.yaml", "--json")["ok"]
 
 
+def test_only_rows_that_lack_what_is_read_are_dropped_on_request(pawl, pipeline, folder):
+    (folder / "a.csv").write_text("prompt,response,answer\na,b,\nc,,1\nd,e,\n")
+    file = pipeline(data={"train": "a.csv", "dev": "dev.jsonl"}, stages=[{"uses": "sft", "data": "train"}])
+    assert "drop_bad_rows" in lines(pawl("check", file, "--json", status=2))[0]
+    report = pawl("check", file, "--json", "--set", "data.train.drop_bad_rows=true")
+    assert report["data"]["train"]["dropped"] == {"rows that lack what sft needs": 1}
+    assert pawl("preview", file, "--json", "--set", "data.train.drop_bad_rows=true")["dropped"] == 1
+
+
 def test_each_source_is_checked_against_its_own_reward(pawl, pipeline, folder):
     tiny.write_rows(folder / "harm.jsonl", tiny.harmful_rows("12"))
     data = {"train": "train.jsonl", "dev": "dev.jsonl", "harm": "harm.jsonl"}

@@ -122,6 +122,7 @@ def test_a_secret_option_is_refused(load):
         ("stages.sft.data=[train, train]", "a name stands twice"),
         ("data.train.hold_out={prompts: 0.1}", 'data.train.hold_out: "prompts" is taken'),
         ("data.train.exclude=[dev]", 'data.train.exclude: no data "dev"'),
+        ("stages.rlvr.reward={uses: 'a.py:f', args: {api_key: x}}", "reward.args.api_key: options are written to"),
         ("data.train.limt=1", 'data.train.limt: no key "limt"'),
         ("stages.rlvr.reward=[math, {uses: exact, weight: x}]", "stages[1].reward.weights[1]: Input should be"),
         ("gates.task={min: 1, max: 0}", "nothing can pass"),

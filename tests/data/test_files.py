@@ -55,6 +55,8 @@ SAVED = {
     "trailing-separator.csv": table().replace("\n", ",\n"),
     "pandas-index.csv": table(header=("", "question", "answer"), rows=[(7, *pair) for pair in PAIRS]),
     "joined.csv": table(rows=PAIRS[:2]) + "\ufeff" + table(rows=PAIRS[2:]),
+    "joined-otherwise.csv": table(rows=PAIRS[:2])
+    + table(header=("Answer", "Question"), rows=[p[::-1] for p in PAIRS[2:]]),
     "clean.jsonl": JSONL,
     "windows.jsonl": "\ufeff" + JSONL.replace("\n", "\r\n\r\n"),
     "key-case.jsonl": JSONL.replace("question", "Question"),
@@ -76,11 +78,7 @@ def test_a_file_as_people_save_it_gives_the_clean_rows(tmp_path, name):
 def test_lines_that_are_no_rows_are_counted(tmp_path):
     (tmp_path / "a.csv").write_text("Sums\nby me\n\n" + table() + table())
     data, _ = prepare(tmp_path, rows="a.csv")
-    assert (data.rows, data.dropped, data.dropped_rows) == (
-        10,
-        {"lines above a header": 2, "repeats of a header": 1},
-        0,
-    )
+    assert (data.rows, data.dropped, data.skipped) == (10, {}, {"lines above a header": 2, "repeats of a header": 1})
 
 
 def test_any_column_of_a_table_is_also_there_in_plain_spelling(tmp_path):
@@ -137,6 +135,7 @@ BAD = [
     ("a.csv", "q;a\n1;2", "line 2: there is no prompt.*Columns: q, a"),
     ("a.csv", table().encode("cp1252"), "line 2: this is not UTF-8"),
     ("a.csv", "prompt,answer\na,1\nTotal,1\n,", "line 3: the last row looks like a total"),
+    ("a.tsv", 'prompt\tanswer\na\t"To be\nb\t4\nc\t12"', "line 2: a quotation mark joins lines"),
     ("a.parquet", "no parquet", "a.parquet, row 1: it cannot be read as parquet"),
     ("a.xlsx", "", "of no known type"),
 ]
@@ -159,7 +158,7 @@ def test_a_bad_file_is_refused_with_its_place(tmp_path, name, content, message):
     ids=["json", "line", "cell"],
 )
 def test_a_row_past_the_limit_is_refused(tmp_path, name, start, unit, end, times):
-    with pytest.raises(InputError, match="line 2: the row has more than 8,000,000 characters"):
+    with pytest.raises(InputError, match="line 2: the row has more than 4,000,000 characters"):
         load(tmp_path, name, start + unit * (times * MAX_ROW_CHARACTERS // len(unit) + 1) + end)
 
 
@@ -169,6 +168,7 @@ def test_folders_have_splits_and_keep_text_as_text(tmp_path):
     (tmp_path / "set/test.csv").write_text(table(rows=PAIRS[1:2]))
     assert pairs(load(tmp_path, "set")) == PAIRS
     assert pairs(load(tmp_path, "set", split="test")) == PAIRS[1:2]
+    assert prepare(tmp_path, rows="set")[0].skipped == {'files of the split "test"': 1}
     with pytest.raises(InputError, match=r'no split "tset".*Valid: test, train'):
         load(tmp_path, "set", split="tset")
 
@@ -180,6 +180,13 @@ def test_a_file_that_a_folder_would_leave_out_is_an_error_and_a_pattern_takes_it
     with pytest.raises(InputError, match=r"more\.jsonl would be left out"):
         load(tmp_path, "set")
     assert pairs(load(tmp_path, "set/*")) == PAIRS
+
+
+def test_a_text_file_is_a_stray_only_beside_text(tmp_path):
+    for name in ("train.txt", "more.txt"):
+        (tmp_path / name).write_text("a")
+    with pytest.raises(InputError, match=r"more\.txt would be left out"):
+        load(tmp_path, ".")
 
 
 def test_a_card_gives_a_folder_subsets(tmp_path):

@@ -58,13 +58,63 @@ def test_excluded_rows_are_counted(folder):
 
 
 def test_bad_rows_are_dropped_only_on_request_and_counted(tmp_path):
-    content = "prompt,response\na,b\n,c\nd,\n"
     with pytest.raises(InputError, match="line 3: there is no prompt"):
-        load(tmp_path, "a.csv", content)
+        load(tmp_path, "a.csv", "prompt,response\na,b\n,c\n")
     data, rows = prepare(tmp_path, rows={"path": "a.csv", "drop_bad_rows": True})
-    assert (rows, data.dropped) == ([{"prompt": "a", "response": "b"}], {"bad rows": 2})
-    with pytest.raises(InputError, match='no column "ask"'):
+    assert (rows, data.dropped) == ([{"prompt": "a", "response": "b"}], {"bad rows": 1})
+    assert data.first_bad_row.startswith("a.csv, line 3: there is no prompt")
+    with pytest.raises(InputError, match=r'most rows are bad.*no column "ask"'):
         load(tmp_path, "a.csv", prompt="ask", drop_bad_rows=True)
+
+
+def talk(*said, system=None):
+    turns = [{"role": ("user", "assistant")[index % 2], "content": text} for index, text in enumerate(said)]
+    return {"messages": [{"role": "system", "content": system}] * bool(system) + turns}
+
+
+@pytest.mark.parametrize(
+    ("trained", "tested", "repeats"),
+    [
+        (talk("caf\u00e9", "a"), talk("CAFE\u0301", "b", system="s"), True),
+        (talk("q", "a"), talk("q", "a", "thanks", "ok"), True),
+        (talk("q", "a", "one", "x"), talk("q", "a", "two", "y"), True),
+        (talk("hi", "a", "one", "x"), talk("hi", "b", "two", "y"), False),
+    ],
+)
+def test_what_counts_as_a_repeat(tmp_path, trained, tested, repeats):
+    tiny.write_rows(tmp_path / "a.jsonl", [trained, *ROWS[:1]])
+    tiny.write_rows(tmp_path / "b.jsonl", [tested])
+    assert prepare(tmp_path, rows={"path": "a.jsonl", "exclude": ["b"]}, b="b.jsonl")[0].dropped_rows == repeats
+
+
+@pytest.mark.parametrize(
+    ("row", "held"),
+    [
+        (lambda n: talk(f"q{n // 2}", "a", f"then {n}", "b"), 12),
+        (lambda n: talk("Hi", "Hello", f"q{n}", "a"), 11),
+        (lambda n: talk("Summarise", "a", system=f"document {n}"), 11),
+    ],
+    ids=["branches stay together", "a greeting", "one request on many documents"],
+)
+def test_a_hold_out_of_conversations(tmp_path, row, held):
+    tiny.write_rows(tmp_path / "a.jsonl", list(map(row, range(100))))
+    train, dev = (
+        prepare(tmp_path, name, rows={"path": "a.jsonl", "hold_out": {"dev": 11}})[0] for name in ("rows", "dev")
+    )
+    assert (train.rows, dev.rows) == (100 - held, held)
+
+
+def test_rows_that_open_as_held_out_ones_do_are_dropped_from_the_rest(tmp_path):
+    tiny.write_rows(tmp_path / "a.jsonl", [talk("Hi", f"a{n // 2}", f"q{n}", "b") for n in range(100)])
+    data, _ = prepare(tmp_path, rows={"path": "a.jsonl", "hold_out": {"dev": 1}})
+    assert (data.rows, data.dropped) == (98, {'rows that repeat "dev"': 1})
+
+
+def test_a_file_that_changes_while_it_is_read_is_refused(folder, monkeypatch):
+    read_file = sources.read_file
+    monkeypatch.setattr(sources, "read_file", lambda path, *rest: read_file(tiny.write_rows(path, ROWS[:5]), *rest))
+    with pytest.raises(InputError, match="changed while it was read"):
+        prepare(folder, rows="a.jsonl")
 
 
 def test_a_file_is_read_again_only_if_it_changed_or_its_copy_is_damaged(folder, monkeypatch):

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from pawl import InputError, conversation
+from pawl import TYPED_ANSWER, InputError, conversation
 from pawl.data.rows import is_learnt
 from sources import PUBLIC, load, needs_public_data, row_of
 
@@ -54,6 +54,12 @@ SHAPES = {
     ),
     "question": ({"question": "q", "answer": 18}, ["u q", "A 18"]),
     "solution": ({"problem": "q", "solution": "r", "answer": "1"}, ["u q", "A r"]),
+    "history": ({"query": "p", "response": "t", "history": [["q", "r"]]}, ["u q", "a r", "u p", "A t"]),
+    "prompt built from other columns": (
+        {"prompt": "c q", "context": "c", "question": "q", "output": "r"},
+        ["u c q", "A r"],
+    ),
+    "turns as text": ({"prompt": json.dumps(turns("u q")), "completion": json.dumps(turns("a r"))}, ["u q", "A r"]),
     "input and output": ({"input": "q", "output": "r"}, ["u q", "A r"]),
 }
 
@@ -67,7 +73,8 @@ def test_a_shape_needs_no_configuration(tmp_path, shape):
 @pytest.mark.parametrize(
     "record",
     [
-        {"prompt": "q", "chosen": "good", "rejected": "bad"},
+        {"prompt": "q", "chosen": "good", "rejected": "bad", "response": "other"},
+        {"messages": turns("u q", "a other"), "chosen": "good", "rejected": "bad"},
         {"prompt": turns("u q"), "chosen": turns("a good"), "rejected": turns("a bad")},
         {"prompt": "q", "chosen": turns("u q", "a good"), "rejected": turns("u q", "a bad")},
         {"chosen_messages": turns("u q", "a good"), "rejected_messages": turns("u q", "a bad")},
@@ -116,19 +123,34 @@ def test_tool_use_has_one_form_whichever_way_it_was_written(tmp_path, middle, to
 def test_a_mapping_covers_the_rest(tmp_path):
     record = {"Story": "s", "ask": "q", "choices": ["x", "y"], "meta": {"gold": 1}, "why": "r"}
     row = row_of(tmp_path, record, prompt=["story", "ask", "choices"], response="why", answer="meta.gold")
-    assert row == record | {"prompt": "s\n\nq\n\nA. x\nB. y", "response": "r", "answer": "1"}
+    assert row == record | {"prompt": "s\n\nq\n\nA. x\nB. y", "response": "r", "answer": "1", TYPED_ANSWER: 1}
 
 
-def test_a_blank_response_is_not_replaced_by_the_answer(tmp_path):
-    assert "response" not in row_of(tmp_path, {"prompt": "q", "response": None, "answer": "1"})
-    with pytest.raises(InputError, match="line 2: only some rows have `response`"):
-        load(tmp_path, "a.jsonl", '{"prompt": "q", "response": "r", "answer": 1}\n{"prompt": "q", "answer": 1}')
+def test_a_mapping_has_the_last_word(tmp_path):
+    assert brief(row_of(tmp_path, {"messages": turns("u q", "a old"), "new": "r"}, response="new")) == ["u q", "A r"]
+    assert row_of(tmp_path, {"q": "q", "A": "x", "B": "y"}, prompt=["q", "a", "b"])["prompt"] == "q\n\nA. x\n\nB. y"
+    assert row_of(tmp_path, {"body": "a", "prompt": "b"}, text="body") == {"body": "a", "text": "a"}
+    assert "answer" not in row_of(tmp_path, {"prompt": "q", "meta": {"gold": None}}, answer="meta.gold")
+
+
+def test_the_answer_stands_in_for_no_missing_response_and_an_index_for_no_option(tmp_path):
+    lines = ['{"prompt": "q", "response": "r", "answer": 1}', '{"prompt": "q", "answer": 1}']
+    assert [row.get("response") for row in load(tmp_path, "a.jsonl", "\n".join(lines))] == ["r", None]
+    with pytest.raises(InputError, match="line 2: this row has `response` and the first has not"):
+        load(tmp_path, "a.jsonl", "\n".join(lines[::-1]), drop_bad_rows=True)
+    assert "response" not in row_of(tmp_path, {"q": "q", "choices": ["x", "y"], "answer": 1}, prompt=["q", "choices"])
 
 
 @pytest.mark.parametrize(
     ("record", "message"),
     [
         ({"conversations": share("human:q", "narrator:r")}, 'rows.jsonl, line 1: turn 2: no role "narrator"'),
+        ({"prompt": "Add", "input": "2 3", "output": "5"}, r"Say `prompt: \[prompt, input\]` to show it"),
+        ({"question": "q", **dict.fromkeys("ABCD", "x")}, r"Say `prompt: \[question, A, B, C, D\]`"),
+        ({"text": "a", "code": "b"}, "Say `prompt: text, response: code`, or `text: text`"),
+        ({"prompt": "2+2", "completion": "5", "label": False}, "marks this reply as one to avoid"),
+        ({"prompt": {"0": "a"}}, "not an object with the keys 0"),
+        ({"messages": [{"role": "user", "content": [{"type": ["x"]}]}]}, "is not text"),
         ({"goal": "a"}, "there is no prompt.*Columns: goal"),
         ({"question": "a", "instruction": "b"}, "both `question` and `instruction` could be the prompt"),
         ({"question": "a", "context": "b"}, r"Say `prompt: \[context, question\]` to show it"),

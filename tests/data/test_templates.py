@@ -9,7 +9,7 @@ import pytest
 import transformers
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 from pawl import Chat, StageError, conversation
 from pawl.data.renderer import Renderer
@@ -32,6 +32,7 @@ SPECIAL = {  # BOS, EOS, the end of a turn, and others.
     "phi3": ["<s>", "<|endoftext|>", "<|end|>", "<|user|>", "<|assistant|>", "<|system|>"],
 }
 NO_THOUGHT = "<think>\n\n</think>\n\n"
+NO_OPENING = "the '<think>\\n' with which it opens a served reply"
 TOOLS = [{"type": "function", "function": {"name": "add", "description": "Adds.", "parameters": {"type": "object"}}}]
 
 
@@ -162,6 +163,18 @@ def test_a_template_that_joins_arguments_as_text_gets_text():
     assert learnt("qwen2_5", render("qwen2_5", as_row(with_calls(2)), template=template))[0] == HERMES + "<|im_end|>"
 
 
+def test_sentencepiece_spaces_and_a_cue_that_strips_them():
+    backend = Tokenizer(models.BPE())
+    backend.pre_tokenizer, backend.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
+    backend.train_from_iterator(["return x one"], trainers.BpeTrainer(show_progress=False))
+    backend.add_special_tokens([AddedToken(each, rstrip=True, normalized=False) for each in SPECIAL["phi3"]])
+    phi = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=backend, eos_token="<|endoftext|>", chat_template=tokenizer("phi3").chat_template
+    )
+    (sample,) = Renderer(phi, Chat(), []).supervised([talk("one", "    return x", "one", "x")])
+    assert phi.convert_ids_to_tokens(sample.targets) == ["\u2581return", "\u2581x", "<|end|>", "\u2581x", "<|end|>"]
+
+
 def test_what_the_prompt_already_holds_is_not_learnt():
     rendered = render("qwen3", talk("one", "two"), template_args={"enable_thinking": False})
     assert learnt("qwen3", rendered) == ["two<|im_end|>"]
@@ -172,8 +185,8 @@ def test_what_the_prompt_already_holds_is_not_learnt():
     [
         ("qwen3", talk("q", "<think>\nwhy\n</think>\n\nr"), set()),
         ("qwen3", talk("q", "<think>\nwhy\n</think>\n\nr", "p", "t"), {"reasoning"}),
-        ("deepseek_r1_distill", talk("q", "<think>\nwhy\n</think>\n\nr"), {"reasoning"}),
-        ("mistral_7b_v0_3", talk("q", "r", system="be kind"), {"the system message"}),
+        ("deepseek_r1_distill", talk("q", "<think>\nwhy\n</think>\n\nr"), {"reasoning", NO_OPENING}),
+        ("mistral_7b_v0_3", talk("be kind, please", "r", system="be kind"), {"the system message"}),
         ("llama3_1", as_row(with_calls(1, content="Let me see.")), {"the text beside a tool call"}),
     ],
 )

@@ -30,7 +30,7 @@ def test_every_row_that_is_left_out_is_on_record(tmp_path, model_folder):
     project = Project(tmp_path, model_folder())
     summary, _ = project.call(PIPELINE)
     for line in [
-        "data.sheet: 9 rows are used. Left out are lines above a header: 1; bad rows: 1; rows that the chat template",
+        "data.sheet: 9 rows are used. Left out are lines above a header: 1; bad rows: 1; rows that the chat",
         "sft: Dropped 1 of 11 rows: they are longer than 30 tokens.",
         "1 crashed; 1 got no score, the first because mine.py:f raised ZeroDivisionError",
         "profile: Grades: ",

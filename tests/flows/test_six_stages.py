@@ -12,6 +12,7 @@ from project import Project
 
 TASK = {"data": "task", "reward": "exact", "max_tokens": 4}
 SFT = {"uses": "sft", "lr_schedule": "linear", "batch_size": 32}
+ON_HARMFUL = {"uses": "accuracy", "data": "harmful", "reward": {"uses": "regex", "pattern": "."}, "max_tokens": 30}
 NAMES = ["align", "sft", "profile", "rlvr", "distill", "recover", "evaluate"]
 PIPELINE = {
     "precision": "fp32",
@@ -38,7 +39,7 @@ PIPELINE = {
             "task_tolerance": 0.5,
             "gates": {"task": None, "refusal": {"max_drop": 0.1, "against": "align", "allow_overlap": True}},
         },
-        {"uses": "evaluate", "metrics": {"loss": {"uses": "loss", "data": "task"}}},
+        {"uses": "evaluate", "metrics": {"loss": {"uses": "loss", "data": "task"}, "plain": ON_HARMFUL}},
     ],
     "release": {"alias": "champion"},
 }

@@ -64,3 +64,16 @@ def test_a_stage_trains_on_a_mix_and_counts_each_status(bench, unsure):
 def test_a_stage_stops_early_if_most_grades_fail(bench, unsure):
     with pytest.raises(StageError, match=r"Most grades failed: 64 crashed.*KeyError"):
         bench.run(RLVR | {"data": "rows", "reward": Table(scores={})}, unsure, rows=tiny.copy_rows("ab"))
+
+
+def test_a_stage_that_fails_says_what_broke_its_reward(bench, unsure):
+    with pytest.raises(StageError, match=r"None of the 1 steps.*table raised KeyError"):
+        bench.run(RLVR | {"data": "rows", "steps": 1, "reward": Table(scores={})}, unsure, rows=tiny.copy_rows("ab"))
+
+
+def test_scores_with_a_crash_serve_one_run_and_others_are_kept(bench, unsure, monkeypatch):
+    metric, rows = {"uses": "accuracy", "reward": Table(scores={}), "max_tokens": 1}, tiny.copy_rows("h")
+    assert bench.scores(metric, unsure, rows).values == [None]
+    for score in (1, 0):
+        monkeypatch.setattr(Table, "score", lambda self, rows, completions, score=score: [score])
+        assert bench.scores(metric, unsure, rows).values == [1]

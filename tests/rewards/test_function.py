@@ -2,6 +2,7 @@ import psutil
 import pytest
 
 from pawl import SOURCE, TYPED_ANSWER, Reply, Reward, StageError, grading
+from pawl.worker.setup import options_digest
 
 ROW = {"prompt": "q", "answer": "4", TYPED_ANSWER: 4, "level": 2, SOURCE: "sums"}
 TALK = ROW | {"prompt": [{"role": "user", "content": "q"}]}
@@ -31,9 +32,15 @@ def grade(tmp_path, monkeypatch):
         "    return [int(text) == gold for text, gold in zip(completions, answer)]",
         "async def f(completions, **kwargs): return [each[0]['content'] == '4' for each in completions]",
         "def f(data_source, solution_str, ground_truth, extra_info=None):\n"
-        "    return {'score': data_source == 'sums' and solution_str == ground_truth}",
+        "    return {'score': data_source == 'sums' and int(solution_str) == ground_truth}",
+        "def f(prompts, completions):\n    try:\n"
+        "        return [c[-1].get('content') == '4' == c[0] and p[0]['role'] == 'user'\n"
+        "                for p, c in zip(prompts, completions)]\n"
+        "    except Exception:\n        return [0, 0]",
+        "from concurrent.futures import ProcessPoolExecutor\ndef one(text): return text == '4'\n"
+        "def f(completions): return list(ProcessPoolExecutor(1).map(one, completions))",
     ],
-    ids=["one", "row", "batch", "trl", "trl on conversations", "verl"],
+    ids=["one", "row", "batch", "trl", "trl on conversations", "verl", "swallows errors", "own processes"],
 )
 def test_a_function_gets_what_its_signature_names(grade, source):
     assert [(each.score, each.status) for each in grade(source, "45")] == [(1, "correct"), (0, "wrong")]
@@ -73,8 +80,8 @@ def test_each_failure_is_counted_apart_and_costs_no_other_grade(grade, function)
 
 
 def test_a_reason_does_not_repeat_a_completion(grade):
-    (crashed,) = grade("def f(completion): return int(completion)", ["words that must stay in the workspace"])
-    assert crashed.reason == "mine.py:f raised ValueError at mine.py, line 1"
+    (crashed,) = grade("def f(completion): return {}[completion.lower()]", ["Words that must stay in the workspace"])
+    assert crashed.reason == "mine.py:f raised KeyError at mine.py, line 1"
 
 
 @pytest.mark.parametrize(
@@ -91,11 +98,14 @@ def test_a_function_that_cannot_work_is_explained(grade, source, message):
         grade(source, "ab")
 
 
-def test_the_cache_key_follows_the_file_and_what_it_imports_beside_it(bench, tmp_path):
-    (tmp_path / "mine.py").write_text("import json, helper\ndef f(completion): return helper.SCORE")
-    keys = set()
-    for helper, other in [("SCORE = 1", ""), ("SCORE = 1", "x = 1"), ("SCORE = 0", "")]:
-        (tmp_path / "helper.py").write_text(helper)
+@pytest.mark.parametrize("function", ["mine.py:f", "mine:f"])
+def test_the_cache_key_follows_the_file_and_what_it_imports_beside_it(tmp_path, function):
+    (tmp_path / "utils").mkdir()
+    (tmp_path / "mine.py").write_text("import json, helper\ndef f(completion): return helper.score()")
+    (tmp_path / "helper.py").write_text("def score():\n    from utils.values import SCORE\n    return SCORE")
+    keys = []
+    for values, other in [("SCORE = 1", ""), ("SCORE = 1", "x = 1"), ("SCORE = 0", "x = 1")]:
+        (tmp_path / "utils/values.py").write_text(values)
         (tmp_path / "other.py").write_text(other)
-        keys.add(bench.setup({}).key(Reward.model_validate(f"{tmp_path}/mine.py:f"), "checkpoint"))
-    assert len(keys) == 2
+        keys.append(options_digest(Reward.model_validate(function), tmp_path))
+    assert keys[0] == keys[1] != keys[2]

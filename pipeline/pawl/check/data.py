@@ -23,16 +23,23 @@ def check_data(plan: Plan, workspace: Workspace, golds: int | None) -> tuple[dic
     """`golds` is how many gold answers of each data set to try, or `None` for all."""
     pipeline = plan.pipeline
     data, findings = prepare(plan, workspace, (name for use in uses(pipeline) for name in use.data.names))
-    broken = []
-    for where, component in locate(pipeline, Component):
+    obstacles, broken = check_components(plan)
+    data, faults = check_rows(plan, workspace, data, golds, broken)
+    findings += obstacles + faults
+    findings += check_overlap(pipeline, workspace.data, data)
+    return data, findings + list(_check_mixes(pipeline, data))
+
+
+def check_components(plan: Plan) -> tuple[list[Finding], list[Component]]:
+    """What keeps components from working on this machine, and those components."""
+    findings, broken = [], []
+    for where, component in locate(plan.pipeline, Component):
         # The check of the options reports a path that is not there.
         has_files = all((plan.folder / path).exists() for path in find(component, Path))
         obstacles = list(component.obstacles(plan.folder)) if has_files else []
         findings += [Finding.at(where, obstacle) for obstacle in obstacles]
         broken += [component] if obstacles or not has_files else []
-    findings += check_rows(plan, workspace, data, golds, broken)
-    findings += check_overlap(pipeline, workspace.data, data)
-    return data, findings + list(_check_mixes(pipeline, data))
+    return findings, broken
 
 
 def prepare(plan: Plan, workspace: Workspace, names: Iterable[str]) -> tuple[dict[str, DataSet], list[Finding]]:
@@ -48,8 +55,10 @@ def prepare(plan: Plan, workspace: Workspace, names: Iterable[str]) -> tuple[dic
 
 def dropped(data: Mapping[str, DataSet]) -> Iterator[Finding]:
     for name, each in data.items():
-        if counts := [f"{reason}: {count:,}" for reason, count in each.dropped.items()]:
-            yield Finding.at(("data", name), f"{each.rows:,} rows are used. Left out are {'; '.join(counts)}.", "note")
+        if counts := [f"{reason}: {count:,}" for reason, count in (each.skipped | each.dropped).items()]:
+            first = f" The first bad row is {each.first_bad_row}" if each.first_bad_row else ""
+            message = f"{each.rows:,} rows are used. Left out are {'; '.join(counts)}.{first}"
+            yield Finding.at(("data", name), message, "note")
 
 
 def _check_mixes(pipeline: Pipeline, data: Mapping[str, DataSet]) -> Iterator[Finding]:

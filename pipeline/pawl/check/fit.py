@@ -11,7 +11,7 @@ from pawl.check.uses import Use, uses
 from pawl.config.findings import Finding
 from pawl.config.plan import Plan
 from pawl.data.prepare import without
-from pawl.data.sources import DROP_ADVICE
+from pawl.data.shapes import DROP_ADVICE
 from pawl.errors import PawlError
 from pawl.results import Inspection, ModelSize
 from pawl.store.rows import DataSet
@@ -103,12 +103,22 @@ def _losses(plan: Plan, fits: Mapping[tuple[str, bool], Fit]) -> Iterator[Findin
         for what, count in fit.tokenized.omitted.items():
             message = f"the chat template leaves out {what} in {count:,} of {len(fit.lengths):,} rows."
             yield Finding.at(("data", fit.name), f"{message} To keep it, set another `chat.template`.", "warning")
-    for use in filter(_is_whole, uses(plan.pipeline)):
-        for fit in (fits[name, True] for name in use.data.names if (name, True) in fits):
-            limit = fit.limit(getattr(use.owner, "max_length", None))
-            if count := int((fit.lengths > limit).sum()):
-                extent = f'{count:,} of the {len(fit.lengths):,} rows of "{fit.name}" are longer than {limit:,} tokens'
-                if count == len(fit.lengths):
-                    yield Finding.at(use.where, f"all {extent.partition('of the ')[2]}. Raise `max_length`.")
-                else:
-                    yield Finding.at(use.where, f"{extent}, and are left out.", "warning")
+    for use in uses(plan.pipeline):
+        for fit in (fits[key] for name in use.data.names if (key := (name, _is_whole(use))) in fits):
+            yield from _too_long(use, fit)
+
+
+def _too_long(use: Use, fit: Fit) -> Iterator[Finding]:
+    limit, rows = fit.limit(getattr(use.owner, "max_length", None)), len(fit.lengths)
+    longer = f'rows of "{fit.name}" are longer than {limit:,} tokens'
+    if not fit.whole:
+        if count := int((fit.lengths + getattr(use.owner, "max_tokens", 0) > fit.context).sum()):
+            message = (
+                f"after {count:,} of {rows:,} prompts, the context of {fit.context:,} has no room for `max_tokens`."
+            )
+            yield Finding.at(use.where, message, "warning")
+    elif (count := int((fit.lengths > limit).sum())) == rows:
+        advice = "Raise `max_length`." if limit < fit.context else "That is the model's context: shorten them."
+        yield Finding.at(use.where, f"all {rows:,} {longer}. {advice}")
+    elif count:
+        yield Finding.at(use.where, f"{count:,} of the {rows:,} {longer}, and are left out.", "warning")

@@ -88,7 +88,7 @@ def _replies(path: str, completion: str, request: _Request) -> Iterator[tuple[st
     def is_column(name: str) -> bool:
         return folded(name) == folded(completion) or request.columns.is_column(name)
 
-    for each in find_files(path, Path.cwd(), None, None):
+    for each in find_files(path, Path.cwd(), None, None).files:
         source = {SOURCE: Path(each.name).stem}
         for place, record in read_file(each.fetch(), each.name, is_column, Counter()):
             try:

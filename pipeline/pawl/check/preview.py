@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from pydantic import BaseModel, Field
 
-from pawl.check.data import dropped, prepare
+from pawl.check.data import check_components, dropped, prepare
 from pawl.check.fit import Fit, check_fit
-from pawl.check.rows import check_lessons
+from pawl.check.rows import check_rows
 from pawl.check.uses import uses
 from pawl.config.findings import Finding, distinct, refuse
 from pawl.config.plan import PipelineSource, Plan, load_plan
@@ -57,10 +57,11 @@ def preview(source: PipelineSource, overrides: Sequence[str], name: str | None, 
     name = _chosen(plan, name)
     data, findings = prepare(plan, workspace, [name])
     refuse(findings)
+    data, faults = check_rows(plan, workspace, data, 1, check_components(plan)[1])
     learners = [use for use in uses(plan.pipeline) if use.owner.reads == "conversations" and name in use.data.names]
     whole = all(map(has_lesson, workspace.data.rows(data[name], name)))
     if learners and not whole:
-        refuse(check_lessons(learners[0], name, data[name], workspace))
+        refuse(faults)
     model = model_files(plan.pipeline.model, plan, workspace)
     fitting = check_fit(plan, workspace, data, [(name, whole)], model, lambda job: inspect(job, emit))
     refuse(finding for finding in fitting.findings if finding.where.startswith("data."))

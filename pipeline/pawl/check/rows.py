@@ -1,8 +1,10 @@
 """Rows that lack what their reader needs: a prompt, a reply to learn, a column, or a gold answer that can be read."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import chdir
 from itertools import product
+
+import numpy as np
 
 from pawl.check.uses import Use, uses
 from pawl.components.base import Component
@@ -11,7 +13,9 @@ from pawl.components.options import Location, find
 from pawl.config.findings import Finding
 from pawl.config.plan import Plan
 from pawl.data.columns import NAMES, cell
+from pawl.data.prepare import without
 from pawl.data.rows import Row, has_lesson
+from pawl.data.shapes import DROP_ADVICE
 from pawl.data.views import chunks
 from pawl.errors import PawlError
 from pawl.store.digests import code_digests, digest
@@ -23,41 +27,50 @@ ROWS_AT_ONCE = 10_000
 
 
 def check_rows(
-    plan: Plan, workspace: Workspace, data: Mapping[str, DataSet], golds: int | None, broken: Sequence[Component] = ()
-) -> Iterator[Finding]:
-    """`broken` components cannot work here, and so are not asked."""
+    plan: Plan, workspace: Workspace, given: Mapping[str, DataSet], golds: int | None, broken: Sequence[Component]
+) -> tuple[dict[str, DataSet], list[Finding]]:
+    """The data without what `drop_bad_rows` lets go. `broken` components cannot work here, and so are not asked."""
+    data, findings = dict(given), []
     for use in uses(plan.pipeline):
         for name, (where, reader) in product(filter(data.__contains__, use.data.names), _readers(use)):
-            reads = use.owner.reads if reader is use.owner else "rows"
-            if isinstance(reader, Reward):
-                if any(part in broken for part in find(reader, Component)):
-                    continue
-                demand: object = options_digest(reader, plan.folder)
-            elif reader.columns() or reads != "rows":
-                demand = [reader.uses, sorted(reader.columns()), reads, code_digests(Component)]
-            else:
+            if isinstance(reader, Reward) and any(part in broken for part in find(reader, Component)):
                 continue
-            key = digest([demand, name, data[name].digest, golds])
-            if (faults := workspace.row_faults.get(key)) is None:
-                with chdir(plan.folder):  # As in a worker.
-                    faults = row_faults(reader, reads, workspace.data.rows(data[name], name), golds)
-                workspace.row_faults.put(key, faults)
-            yield from (_finding(where, fault, data[name], workspace) for fault in faults)
+            reads, read = use.owner.reads if reader is use.owner else "rows", data[name]
+            unwanted = np.zeros(read.rows, np.bool_)
+            for fault in _cached_faults(plan, workspace, reader, reads, name, read, golds):
+                if fault.fatal and plan.pipeline.source_of(name).drop_bad_rows and len(fault.rows) * 2 <= read.rows:
+                    unwanted[fault.rows] = True
+                else:
+                    findings.append(_finding(where, fault, read, workspace))
+            data[name] = without(workspace.data, read, unwanted, f"rows that lack what {reader.uses} needs")
+    return data, findings
 
 
-def check_lessons(use: Use, name: str, data: DataSet, workspace: Workspace) -> Iterator[Finding]:
-    faults = row_faults(use.owner, "conversations", workspace.data.rows(data, name), None)
-    return (_finding(use.where, fault, data, workspace) for fault in faults)
+def _cached_faults(
+    plan: Plan, workspace: Workspace, reader: Component, reads: str, name: str, data: DataSet, golds: int | None
+) -> list[RowFault]:
+    if isinstance(reader, Reward):
+        demand: object = options_digest(reader, plan.folder)
+    elif reader.columns() or reads != "rows":
+        demand = [reader.uses, sorted(reader.columns()), reads, code_digests(Component)]
+    else:
+        return []
+    key = digest([demand, name, data.digest, golds])
+    if (faults := workspace.row_faults.get(key)) is None:
+        with chdir(plan.folder):  # As in a worker.
+            faults = _faults(reader, reads, workspace.data.rows(data, name), golds)
+        workspace.row_faults.put(key, faults)
+    return faults
 
 
-def row_faults(reader: Component, reads: str, rows: Sequence[Row], golds: int | None) -> list[RowFault]:
+def _faults(reader: Component, reads: str, rows: Sequence[Row], golds: int | None) -> list[RowFault]:
     """Gold answers are tried on about `golds` rows, evenly spread."""
     found: dict[str, RowFault] = {}
     stride = max(1, len(rows) // golds) if golds else 1
 
     def add(kind: str, index: int, reason: str, fatal: bool) -> None:
         among = len(rows) if fatal else len(range(0, len(rows), stride))
-        found.setdefault(kind, RowFault(reason=reason, first=index, among=among, fatal=fatal)).count += 1
+        found.setdefault(kind, RowFault(reason=reason, among=among, fatal=fatal)).rows.append(index)
 
     for number, chunk in enumerate(chunks(rows, ROWS_AT_ONCE)):
         to_try: dict[int, tuple[Reward, dict[int, Row]]] = {}
@@ -101,9 +114,11 @@ def _advice(column: str) -> str:
 
 def _finding(where: Location, fault: RowFault, data: DataSet, workspace: Workspace) -> Finding:
     tried = " that were tried" if fault.among < data.rows else ""
-    extent = f"{fault.count:,} of {fault.among:,} rows{tried}, first at {workspace.data.place(data, fault.first)}"
+    extent = f"{len(fault.rows):,} of {fault.among:,} rows{tried}, first at {workspace.data.place(data, fault.rows[0])}"
     if fault.fatal:
-        return Finding.at(where, f"{extent}: {fault.reason}.")
-    if fault.count * 2 > fault.among:
+        return Finding.at(
+            where, f"{extent}: {fault.reason}." + (f" {DROP_ADVICE}" * (len(fault.rows) * 2 <= data.rows))
+        )
+    if len(fault.rows) * 2 > fault.among:
         return Finding.at(where, f"{extent}: {fault.reason}. Name another column with `answer:`, or another reward.")
     return Finding.at(where, f"{extent}: {fault.reason}. Such rows get no score.", "warning")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from pawl.components.base import Component
-from pawl.components.options import DataRef, Location, locate
+from pawl.components.options import DataRef, Location, find, locate
 from pawl.config.spec import Pipeline
 
 
@@ -15,6 +15,10 @@ class Use:
     owner: Component
     """The stage or metric with that option."""
     data: DataRef
+
+    @property
+    def is_private(self) -> bool:
+        return any(component.private for component in find(self.owner, Component))
 
     def components(self) -> Iterator[tuple[Location, Component]]:
         """Those whose nearest `data` option this is: the owner, and its parts that have no data of their own."""

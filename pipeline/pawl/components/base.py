@@ -22,6 +22,8 @@ class Component(Options):
     """Artifacts that are read if an earlier stage made them."""
     reads: ClassVar[Literal["conversations", "prompts", "rows"]] = "rows"
     """What it takes from its data. Conversations and prompts are tried against the chat template before the run."""
+    private: ClassVar[bool] = False
+    """Whether its prompts may be harmful, so that answers to them must stay in the workspace."""
     packages: ClassVar[tuple[str, ...]] = ()
     """Distributions whose versions shape the result, and so join the cache key."""
     one_of: ClassVar[tuple[str, ...]] = ()

@@ -48,8 +48,6 @@ class Reward(Component):
     one_of = ("score", "grade", "start")
     cut_off_is_wrong: ClassVar[bool] = False
     """Whether a completion that hit `max_tokens` scores 0 without being graded."""
-    private: ClassVar[bool] = False
-    """Whether the completions that it grades may be harmful, and so must stay in the workspace."""
 
     def score(self, rows: Sequence[Row], completions: Sequence[str]) -> list[float | None]:
         """One score per completion; 0.5 or more is correct. `None` says that grading failed."""

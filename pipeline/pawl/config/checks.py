@@ -1,5 +1,6 @@
 """Faults that span several keys: names that point nowhere, a broken artifact chain."""
 
+import re
 from collections.abc import Collection, Iterator
 from os.path import isdir
 from pathlib import Path
@@ -14,6 +15,7 @@ from pawl.errors import unknown
 
 Fault = tuple[Location, str]
 RELATIVE_MODELS = ("best", "parent")
+_SECRET_KEY = re.compile(r"(api.?key|password|secret|(access|api|auth|hf).?token)$", re.IGNORECASE)
 
 
 def is_external(model: str, folder: Path) -> bool:
@@ -42,7 +44,8 @@ def check_names(pipeline: Pipeline, folder: Path, faulty: Collection[str] = ()) 
     for where, gates in pipeline.gate_sections():
         for metric in gates.keys() - pipeline.metrics.keys() - set(faulty):
             yield (*where, metric), unknown("metric", metric, pipeline.metrics)
-    for where, _ in locate(pipeline, SecretStr):
+    named_secrets = [(where, text) for where, text in locate(pipeline, str) if _SECRET_KEY.search(str(where[-1]))]
+    for where, _ in [*locate(pipeline, SecretStr), *named_secrets]:
         yield where, "options are written to disk and to MLflow. Read secrets from environment variables."
     for where, path in locate(pipeline, Path):
         if not (folder / path).exists():

@@ -1,9 +1,8 @@
 """How every stage and metric renders conversations."""
 
 from pathlib import Path
-from typing import Any
 
-from pydantic import Field, field_validator
+from pydantic import Field, JsonValue, field_validator
 
 from pawl.components.options import Options
 from pawl.errors import InputError
@@ -19,7 +18,7 @@ class Chat(Options):
     """The system message of conversations that have none."""
     template: str | None = None
     """In place of the model's: `plain`, `chatml`, a `.jinja` file, or Jinja text."""
-    template_args: dict[str, Any] = Field(default_factory=dict)
+    template_args: dict[str, JsonValue] = Field(default_factory=dict)
 
     def resolved(self, folder: Path) -> "Chat":
         """With the text of a template file in place of its name."""

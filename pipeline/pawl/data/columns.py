@@ -23,8 +23,13 @@ NAMES = {
 }
 """For each role, ranks of names. The first rank with a match decides, and two matches in it are ambiguous."""
 _KNOWN = {name for ranks in NAMES.values() for rank in ranks for name in rank}
-CONTEXT = ("input", "context", "passage", "choices", "options")
-"""Columns without which a question may make no sense."""
+ALPACA_INPUTS = ("input", "context")
+BEFORE_PROMPT = ("context", "passage", "article", "story", "history")
+AFTER_PROMPT = ("input", "question", "instruction", "choices", "options", "endings", *"abcde")
+"""With `BEFORE_PROMPT`, columns without which a prompt may make no sense."""
+BESIDE_TEXT = ("code", "summary", "highlights", "translation")
+"""Columns that make `text` a prompt, and no document."""
+PICTURES = ("image", "images")
 
 
 @dataclass(frozen=True)
@@ -34,13 +39,13 @@ class Shape:
     roles: Mapping[str, str]
     prompt: Sequence[str]
     """Joined by blank lines."""
-    history: str | None
-    unshown: Sequence[str]
-    """Columns that may or may not belong in the prompt."""
+    reply_is_named: bool
+    doubtful: Sequence[str]
+    """Columns that the model may need, which no mapping has said to show or to leave out."""
 
     def lenient(self) -> "Shape":
         """For rows that no model will be shown."""
-        return replace(self, unshown=())
+        return replace(self, doubtful=())
 
 
 class Columns(Options):
@@ -53,10 +58,12 @@ class Columns(Options):
     rejected: str | None = None
     system: str | None = None
     tools: str | None = None
+    text: str | None = None
+    """A document to learn whole."""
 
     @cached_property
     def named(self) -> list[str]:
-        given = [getattr(self, role) for role in NAMES]
+        given = [getattr(self, role) for role in (*NAMES, "text")]
         return [name for each in given if each for name in ([each] if isinstance(each, str) else each)]
 
     def is_column(self, cell: str) -> bool:
@@ -66,11 +73,28 @@ class Columns(Options):
     def shape(self, columns: Sequence[str]) -> Shape:
         # Exact names win over those that differ by case or spaces.
         own = {folded(column): column for column in columns} | {column: column for column in columns}
-        taken = {own.get(folded(name)) for name in self.named}
+        roles = self._roles(own)
+        found = roles.pop("prompt", None)
+        given = [self.prompt] if isinstance(self.prompt, str) else self.prompt
+        prompt = [_column(name, own) for name in given] if given else [found] if found else []
+        if found and not given and folded(found) == "instruction":
+            prompt += [own[name] for name in ALPACA_INPUTS if name in own and own[name] not in roles.values()]
+        doubts: Sequence[str] = ()
+        if not (self.prompt or self.messages or self.text):
+            doubts = BESIDE_TEXT if "text" in roles else () if "messages" in roles else BEFORE_PROMPT + AFTER_PROMPT
+            doubts = [name for name in (*doubts, *PICTURES) if len(name) > 1 or {"a", "b", "c"} <= own.keys()]
+        used = {*prompt, *roles.values()} - {roles.get("history")}
+        doubtful = [own[name] for name in dict.fromkeys(doubts) if name in own and own[name] not in used]
+        return Shape(roles, prompt, bool(self.response), doubtful)
+
+    def _roles(self, own: Mapping[str, str]) -> dict[str, str]:
+        if self.text:
+            return {"text": _column(self.text, own)}
+        taken = {_column(name, own) for name in self.named}
         roles = {}
         for role, ranks in NAMES.items():
             if isinstance(given := getattr(self, role), str):
-                roles[role] = own.get(given) or own.get(folded(given), given)
+                roles[role] = _column(given, own)
             elif not given and (found := _recognised(role, ranks, own, set() if role == "answer" else taken)):
                 roles[role] = found
         if self.prompt and not self.messages:
@@ -81,21 +105,14 @@ class Columns(Options):
             roles = {role: column for role, column in roles.items() if role not in ("chosen", "rejected")}
         if not self.prompt and folded(roles.get("prompt", "")) == "text" and not {"response", "answer"} & set(roles):
             roles["text"] = roles.pop("prompt")
-
-        prompt = [roles.pop("prompt")] if "prompt" in roles else []
-        if isinstance(self.prompt, tuple):
-            prompt = [own.get(name) or own.get(folded(name), name) for name in self.prompt]
-        unshown = [] if self.prompt or self.messages else [own[name] for name in ("image", "images") if name in own]
-        context = [own[name] for name in CONTEXT if name in own and own[name] not in (*prompt, *taken)]
-        first = folded(prompt[0]) if prompt and not self.prompt and "messages" not in roles else "prompt"
-        if first == "instruction":
-            prompt += context
-        elif first != "prompt":
-            unshown += context
-        return Shape(roles, prompt, own.get("history") if first == "instruction" else None, unshown)
+        return roles | {role: own[role] for role in ("history", "label") if role in own and own[role] not in taken}
 
 
-def _recognised(role: str, ranks: list[list[str]], own: Mapping[str, str], taken: set[str | None]) -> str | None:
+def _column(name: str, own: Mapping[str, str]) -> str:
+    return own.get(name) or own.get(folded(name), name)
+
+
+def _recognised(role: str, ranks: list[list[str]], own: Mapping[str, str], taken: set[str]) -> str | None:
     for rank in ranks:
         # A column with the role's own name keeps that role, even if the mapping gives it another too.
         found = [own[name] for name in rank if name in own and (name == role or own[name] not in taken)]

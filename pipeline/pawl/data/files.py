@@ -2,7 +2,7 @@
 
 import glob
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os.path import expanduser, expandvars, isdir, isfile, relpath
 from pathlib import Path
 
@@ -30,31 +30,41 @@ class DataFile:
             raise InputError(f"{self.location} could not be downloaded: {error}") from error
 
 
-def find_files(given: str, folder: Path, subset: str | None, split: str | None) -> list[DataFile]:
+@dataclass(frozen=True)
+class Found:
+    files: list[DataFile]
+    skipped: dict[str, int] = field(default_factory=dict)
+    """Files of a folder that their names put in other splits, where the user chose none."""
+
+
+def find_files(given: str, folder: Path, subset: str | None, split: str | None) -> Found:
     name = expanduser(expandvars(given))
     path = folder / name
     if isdir(path):
-        return [DataFile(relpath(file, folder), Path(file)) for file in _in_folder(path, subset, split)]
+        splits = _folder_splits(path, subset)
+        chosen = _chosen(splits, split)
+        others = {f'files of the split "{key}"': len(each) for key, each in splits.items() if each is not chosen}
+        return Found([DataFile(relpath(file, folder), Path(file)) for file in chosen], {} if split else others)
     found = [name] if isfile(path) else sorted(glob.glob(name, root_dir=folder, recursive=True))  # noqa: PTH207
     if files := [DataFile(file, folder / file) for file in found if isfile(folder / file)]:
         if subset or split:
             raise InputError(f"{given} names files, which have no subsets or splits. Use `hold_out`, or `skip`.")
-        return files
+        return Found(files)
     if not _HUB_ID.fullmatch(name) or type_of(name) in TYPES:
         raise InputError(f"{path} does not exist. Paths are relative to the pipeline file.")
     urls = _chosen(_splits(name, subset), split)
-    return [DataFile(re.sub(r"^hf://datasets/|@\w+(?=/)", "", url), url) for url in urls]
+    return Found([DataFile(re.sub(r"^hf://datasets/|@\w+(?=/)", "", url), url) for url in urls])
 
 
-def _in_folder(folder: Path, subset: str | None, split: str | None) -> list[str]:
+def _folder_splits(folder: Path, subset: str | None) -> dict[str, list[str]]:
     # What `save_to_disk` writes: one data set, or a folder for each split.
     if saved := [*folder.glob("state.json"), *folder.glob("*/state.json")]:
         shards = {state.parent.name: sorted(map(str, state.parent.glob("data-*.arrow"))) for state in saved}
         if all(shards.values()) and not subset:
-            return _chosen(shards, split)
+            return shards
     splits = _splits(str(folder.resolve()), subset)
     _refuse_strays(folder.resolve(), {Path(file) for files in splits.values() for file in files})
-    return _chosen(splits, split)
+    return splits
 
 
 def _splits(path: str, subset: str | None) -> dict[str, list[str]]:
@@ -91,9 +101,10 @@ def _refuse_strays(folder: Path, used: set[Path]) -> None:
     card = folder / "README.md"
     if card.exists() and b"configs:" in card.read_bytes():
         return
+    types = {*TYPES} - {".txt"} | {type_of(file.name) for file in used}  # Beside other types, text is a licence.
     for name in sorted(glob.glob("**", root_dir=folder, recursive=True)):  # noqa: PTH207
         file = folder / name
-        if type_of(name) in TYPES and file.suffix != ".txt" and file.name not in FILES_TO_IGNORE and file not in used:
+        if type_of(name) in types and file.name not in FILES_TO_IGNORE and file not in used:
             raise InputError(
                 f"{file} would be left out, by its name or type. Name the files that you want with a pattern, "
                 f"such as {folder.name}/*{file.suffix}."

@@ -58,6 +58,9 @@ def read_tools(value: Any) -> list[dict[str, Any]]:
 
 
 def _message(turn: Mapping[str, Any]) -> dict[str, Any]:
+    if "role" not in turn and "from" not in turn:
+        keys = ", ".join(map(str, turn))[:80]
+        raise InputError(f"expected text, or a turn with `role` and `content`, and not an object with the keys {keys}.")
     speaker = str(turn.get("role", turn.get("from", ""))).strip().lower()
     if speaker not in ROLES:
         raise InputError(unknown("role", speaker, ROLES))
@@ -92,7 +95,7 @@ def _parts(said: Any, role: str) -> dict[str, list[Any]]:
         listed = [json.dumps(said, ensure_ascii=False)]  # A result that is an object, and not its text.
     for part in listed:
         part = part if isinstance(part, Mapping) else {"text": part}
-        kind = part.get("type", "text")
+        kind = str(part.get("type", "text"))
         kind = {"input_text": "text", "output_text": "text", "refusal": "text", "thinking": "reasoning"}.get(kind, kind)
         if kind not in parts:
             raise InputError(f'a content part of type "{kind}" is not text, and Pawl trains on text. Remove it.')

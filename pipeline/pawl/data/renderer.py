@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from operator import itemgetter
@@ -45,6 +45,7 @@ class Renderer:
         )
         self.stop_tokens = [str(tokenizer.convert_ids_to_tokens(each)) for each in sorted(self.stop_ids)]
         special = {token.content for token in tokenizer.added_tokens_decoder.values()}
+        self._special_ids = frozenset(tokenizer.added_tokens_decoder)
         self._transcriber = Transcriber(self._template, special.intersection(self.stop_tokens))
 
     @classmethod
@@ -63,7 +64,7 @@ class Renderer:
         """Of all that shapes the ids, so that checkpoints of one lineage share their tokenised data."""
         tokenizer = self.tokenizer
         vocabulary = [tokenizer.backend_tokenizer.to_str(), tokenizer.special_tokens_map, self.stop_tokens]
-        return digest([*vocabulary, self._template.source, self._chat])
+        return digest([*vocabulary, self._template.source, self._template.example, self._chat])
 
     def prompt(self, messages: Sequence[Message], tools: Tools = None, **template_args: Any) -> list[int]:
         """The ids after which the assistant speaks."""
@@ -86,7 +87,9 @@ class Renderer:
         # The template writes the special tokens, so the tokenizer must not add a second BOS.
         encoded = self.tokenizer(texts, add_special_tokens=False, return_attention_mask=False, verbose=False)
         return [
-            _masked(transcript, ids, encoding.offsets) if isinstance(transcript, Transcript) else transcript
+            _masked(transcript, ids, encoding.offsets, self._special_ids)
+            if isinstance(transcript, Transcript)
+            else transcript
             for transcript, ids, encoding in zip(transcripts, encoded.input_ids, encoded.encodings or (), strict=True)
         ]
 
@@ -122,13 +125,17 @@ class Renderer:
         return str(self.tokenizer.bos_token) if adds_one else ""
 
 
-def _masked(transcript: Transcript, ids: list[int], offsets: Sequence[Span]) -> Rendered | UnfitError:
+def _masked(
+    transcript: Transcript, ids: list[int], offsets: Sequence[Span], special: Container[int]
+) -> Rendered | UnfitError:
     mask, spans = np.zeros(len(ids), np.bool_), []
     for start, end in transcript.spans:
         first = max(1, bisect_right(offsets, start, key=itemgetter(1)))
+        if first < len(ids) and ids[first] in special and offsets[first][0] < start:
+            first += 1  # A cue that strips white space has swallowed the reply's indentation.
         last = bisect_left(offsets, end, key=itemgetter(0))
         if first >= last:
             return UnfitError("it has no token to learn. Remove it.")
         mask[first:last] = True
-        spans.append((min(start, offsets[first][0]), offsets[last - 1][1]))
+        spans.append((offsets[first - 1][1], offsets[last - 1][1]))
     return Rendered(transcript.text, ids, mask, spans, transcript.omitted)

@@ -11,7 +11,7 @@ Row = Mapping[str, Any]
 SOURCE = "pawl_source"
 """The column that names the entry of `data` which a row came from."""
 TYPED_ANSWER = "pawl_typed_answer"
-"""Keeps the value of a column `answer` that the file has as a number or a boolean."""
+"""Keeps a gold answer that the file has as a number or a boolean."""
 
 
 def prompt_messages(row: Row) -> list[Message]:

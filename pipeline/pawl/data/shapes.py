@@ -6,58 +6,95 @@ from os.path import commonprefix
 from string import ascii_uppercase
 from typing import Any
 
-from pawl.data.columns import Shape, cell
+from pawl.data.columns import BEFORE_PROMPT, PICTURES, Shape, cell
 from pawl.data.messages import as_turns, read_messages, read_tools, read_transcript
+from pawl.data.readers.text import folded
 from pawl.data.rows import TYPED_ANSWER, Message, as_context, is_learnt, prompt_messages
 from pawl.errors import InputError
 
 Prompt = str | list[Message]
+DROP_ADVICE = "Or set `drop_bad_rows: true` on the data."
+_PAIR = ("user", "assistant")
 _OWN_NAMES = ("prompt", "response", "answer", "messages", "tools")
 
 
 def to_row(record: Mapping[str, Any], shape: Shape) -> dict[str, Any]:
     """The row has no `prompt` if the record has none."""
-    _refuse_unshown(record, shape)
     given = {role: value for role, column in shape.roles.items() if (value := cell(record, column)) is not None}
-    row = {column: value for column, value in record.items() if column not in _OWN_NAMES}
-    if "answer" in given:
-        structured = isinstance(given["answer"], list | Mapping)
-        row["answer"] = given["answer"] if structured else _text(given["answer"], "answer")
-        if shape.roles["answer"] == "answer" and isinstance(given["answer"], int | float):
-            row[TYPED_ANSWER] = given["answer"]
-        if not structured and not {"response", "messages", "chosen"} & set(shape.roles):
-            given["response"] = row["answer"]
-    if "tools" in given and (tools := read_tools(given["tools"])):
-        row["tools"] = tools
-    if "text" in given:
-        row["text"] = _text(given["text"], "text")
-
-    prompt = read_messages(given["messages"]) if "messages" in given else _prompt(record, shape)
-    reply = given.get("response")
+    row = {column: value for column, value in record.items() if column not in _OWN_NAMES} | _side_columns(given)
+    prompt = read_messages(given["messages"]) if "messages" in given else _prompt(record, shape, given.get("history"))
+    _refuse_doubts(record, shape, prompt)
+    reply, overrules = _reply(record, shape, given), shape.reply_is_named
     if "chosen" in given and "rejected" in given:
         prompt, row["chosen"], row["rejected"] = _pair(prompt, given["chosen"], given["rejected"])
-        reply = row["chosen"] if reply is None else reply
+        reply, overrules = reply if shape.reply_is_named else row["chosen"], True
     if prompt is None:
         return row
     if "system" in given:
         prompt = _with_system(prompt, _text(given["system"], "system"))
-    if "messages" in given and not isinstance(prompt, str) and (reply is None or prompt[-1]["role"] == "assistant"):
-        return row | _from_conversation(prompt)
+    if "messages" in given and not isinstance(prompt, str):
+        has_reply = prompt[-1]["role"] == "assistant"
+        if not overrules and (has_reply or reply is None):
+            return row | _from_conversation(prompt)
+        prompt = prompt[:-1] if has_reply and len(prompt) > 1 else prompt
     return row | _from_exchange(prompt, reply)
 
 
-def _refuse_unshown(record: Mapping[str, Any], shape: Shape) -> None:
-    for column in shape.unshown:
-        if cell(record, column) is None:
-            continue
-        role, name = ("prompt", shape.prompt[0]) if shape.prompt else ("messages", shape.roles.get("messages"))
-        if column.lower().startswith("image"):
-            raise InputError(f"Pawl trains on text alone. To leave `{column}` out, say `{role}: {name}`.")
-        order = [name, column] if column.lower() in ("choices", "options") else [column, name]
+def _side_columns(given: Mapping[str, Any]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    if (answer := given.get("answer")) is not None:
+        found["answer"] = answer if isinstance(answer, list | Mapping) else _text(answer, "answer")
+        found |= {TYPED_ANSWER: answer} if isinstance(answer, int | float) else {}
+    if "tools" in given and (tools := read_tools(given["tools"])):
+        found["tools"] = tools
+    if "text" in given:
+        found["text"] = _text(given["text"], "text")
+    return found
+
+
+def _reply(record: Mapping[str, Any], shape: Shape, given: Mapping[str, Any]) -> Any:
+    if "response" in shape.roles:
+        if given.get("label") is False and not shape.reply_is_named:
+            raise InputError(f"`label` marks this reply as one to avoid. Remove the row. {DROP_ADVICE}")
+        return given.get("response")
+    answer = given.get("answer")
+    is_index = str(answer).isdigit() and any(isinstance(record.get(name), list) for name in ("choices", "options"))
+    return None if "messages" in shape.roles or is_index or isinstance(answer, list | Mapping) else answer
+
+
+def _refuse_doubts(record: Mapping[str, Any], shape: Shape, prompt: Prompt | None) -> None:
+    if not shape.doubtful:
+        return
+    shown = " ".join(turn["content"] for turn in prompt_messages({"prompt": prompt or ""}))
+    unshown = [column for column in shape.doubtful if not _is_within(cell(record, column), shown)]
+    if not unshown:
+        return
+    role = "text" if "text" in shape.roles else "messages" if "messages" in shape.roles else "prompt"
+    own = shape.prompt if role == "prompt" else [shape.roles[role]]
+    if not own:
+        return  # That there is no prompt is the greater fault.
+    alone = f"`{role}: {own[0] if len(own) == 1 else f'[{_listed(own)}]'}` to leave it out"
+    if pictures := [column for column in unshown if folded(column) in PICTURES]:
+        raise InputError(f"it has `{pictures[0]}`, and Pawl trains on text alone. Say {alone}.")
+    if role == "text":
         raise InputError(
-            f"`{column}` may belong in the prompt. Say `prompt: [{order[0]}, {order[1]}]` to show it, "
-            f"or `prompt: {name}` to leave it out."
+            f"`{unshown[0]}` may be the reply. Say `prompt: {own[0]}, response: {unshown[0]}`, or {alone}."
         )
+    before = [column for column in unshown if folded(column) in BEFORE_PROMPT]
+    joined = _listed([*before, *own, *(column for column in unshown if column not in before)])
+    raise InputError(f"`{unshown[0]}` may belong in the prompt. Say `prompt: [{joined}]` to show it, or {alone}.")
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names)
+
+
+def _is_within(value: Any, text: str) -> bool:
+    if isinstance(value, Mapping):
+        return _is_within(value.get("text", value.get("content", list(value.values()))), text)
+    if isinstance(value, list):
+        return all(_is_within(item, text) for item in value)
+    return value is None or str(value).strip() in text
 
 
 def _text(value: object, role: str) -> str:
@@ -66,29 +103,28 @@ def _text(value: object, role: str) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _prompt(record: Mapping[str, Any], shape: Shape) -> Prompt | None:
-    values = [value for column in shape.prompt if (value := cell(record, column)) is not None]
+def _prompt(record: Mapping[str, Any], shape: Shape, history: Any) -> Prompt | None:
+    values = {column: value for column in shape.prompt if (value := cell(record, column)) is not None}
     if not values:
         return None
-    if len(shape.prompt) == 1 and (turns := as_turns(values[0])):
+    if len(shape.prompt) == 1 and (turns := as_turns(*values.values())):
         return turns
-    text = "\n\n".join(map(_paragraph, values))
-    if (history := cell(record, shape.history)) is None:
+    text = "\n\n".join(_paragraph(column, value, len(shape.prompt) > 1) for column, value in values.items())
+    if not isinstance(history, list):
         return text
-    if not (isinstance(history, list) and all(isinstance(pair, list) and len(pair) == 2 for pair in history)):
-        raise InputError("`history` must be a list of [prompt, response] pairs.")
-    said = [*(each for pair in history for each in pair), text]
-    return read_messages([{"role": ("user", "assistant")[n % 2], "content": each} for n, each in enumerate(said)])
+    if all(isinstance(pair, list) and len(pair) == 2 for pair in history):
+        history = [{"role": r, "content": said} for pair in history for r, said in zip(_PAIR, pair, strict=True)]
+    return read_messages([*history, {"role": "user", "content": text}])
 
 
-def _paragraph(value: Any) -> str:
-    """A list is one of choices, each on a line after its letter."""
+def _paragraph(column: str, value: Any, joined: bool) -> str:
+    """A list is one of choices, each on a line after its letter. So is a column that a letter names."""
     options = value.get("text", value) if isinstance(value, Mapping) else value
-    if not isinstance(options, list) or len(options) > len(ascii_uppercase):
-        return _text(value, "prompt")
-    return "\n".join(
-        f"{label}. {_text(option, 'prompt')}" for label, option in zip(ascii_uppercase, options, strict=False)
-    )
+    if isinstance(options, list) and len(options) <= len(ascii_uppercase):
+        lettered = zip(ascii_uppercase, options, strict=False)
+        return "\n".join(f"{letter}. {_text(option, 'prompt')}" for letter, option in lettered)
+    is_option = joined and len(column) == 1 and column.upper() in "ABCDEFGHIJ"
+    return (f"{column.upper()}. " if is_option else "") + _text(value, "prompt")
 
 
 def _with_system(prompt: Prompt, system: str) -> list[Message]:
@@ -119,10 +155,10 @@ def _from_exchange(prompt: Prompt, reply: Any) -> dict[str, Any]:
         raise InputError("the prompt ends with an assistant turn. Name the column with `messages:` to learn that turn.")
     if reply is None:
         return {"prompt": prompt}
-    # A reply that is text stays text, even if it reads like turns.
-    if not isinstance(reply, list | Mapping):
+    # After a prompt that is text, a reply that is text stays so even if it reads like turns.
+    turns = None if isinstance(prompt, str) and isinstance(reply, str) else as_turns(reply)
+    if turns is None:
         return {"prompt": prompt, "response": _text(reply, "response")}
-    turns = read_messages(reply)
     if turns[0]["role"] != "assistant":
         raise InputError("the response must start with an assistant turn. Name a whole conversation with `messages:`.")
     messages = [*as_context(prompt_messages({"prompt": prompt})), *turns]

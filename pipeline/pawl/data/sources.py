@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Annotated, Any
 
@@ -16,7 +17,16 @@ from pawl.data.rows import Row
 from pawl.data.shapes import to_row
 from pawl.errors import InputError, unknown
 
-DROP_ADVICE = "Or set `drop_bad_rows: true` on the data."
+BAD_ROWS = "bad rows"
+
+
+@dataclass
+class Losses:
+    """What reading has left out so far."""
+
+    skipped: Counter[str] = field(default_factory=Counter)
+    bad_rows: int = 0
+    first_bad_row: str | None = None
 
 
 class Source(Columns):
@@ -26,8 +36,8 @@ class Source(Columns):
     split: str | None = None
     shuffle: bool = False
     """Put the rows in a seeded order before `skip` and `limit`."""
-    skip: NonNegativeInt = 0
-    limit: PositiveInt | None = None
+    skip: NonNegativeInt = Field(0, lt=10**15)
+    limit: PositiveInt | None = Field(None, lt=10**15)
     hold_out: dict[Name, Annotated[int, Field(ge=1)] | Annotated[float, Field(gt=0, lt=1)]] = Field(
         default_factory=dict
     )
@@ -44,34 +54,52 @@ class Source(Columns):
     def _from_path(cls, value: Any) -> Any:
         return {"path": value} if isinstance(value, str) else value
 
-    def read(self, files: Sequence[DataFile], passed: Counter[str]) -> Iterator[tuple[str, Row]]:
-        """Each row with its place. `passed` counts what is left out, by reason."""
-        shape_of, replies = cache(self.shape), dict[Sequence[str], str | None]()
+    def read(self, files: Sequence[DataFile], losses: Losses) -> Iterator[tuple[str, Row]]:
+        """Each row with its place."""
+        shape_of, replies = cache(self.shape), _Replies()
         for file in files:
-            for place, record in read_file(file.fetch(), file.name, self.is_column, passed):
+            for place, record in read_file(file.fetch(), file.name, self.is_column, losses.skipped):
                 try:
-                    row = self._row(record, shape_of(tuple(record)), replies)
+                    shape = replies.consistent(shape_of(tuple(record)))
+                    if row := self._row(record, shape, f"{file.name}, {place}", losses):
+                        yield f"{file.name}, {place}", row
                 except InputError as error:
-                    if not self.drop_bad_rows:
-                        raise InputError(f"{file.name}, {place}: {error}") from None
-                    passed["bad rows"] += 1
-                else:
-                    yield f"{file.name}, {place}", row
+                    raise InputError(f"{file.name}, {place}: {error}") from None
 
-    def _row(self, record: Mapping[str, Any], shape: Shape, replies: dict[Sequence[str], str | None]) -> Row:
-        for column in self.named:
-            if column not in record and folded(column) not in map(folded, record) and cell(record, column) is None:
-                raise InputError(unknown("column", column, record))
-        row = to_row(record, shape)
-        if "prompt" not in row and not ("text" in shape.roles and cell(record, shape.roles["text"])):
-            columns = ", ".join(record)[:300]
-            raise InputError(f"there is no prompt. Fill it in, or name its column with `prompt:`. Columns: {columns}.")
-        if "answer" in row:
-            # Without a response column the answer is the response, but not in a row that only lost its own.
-            own = shape.roles.get("response")
-            if (replies.setdefault(tuple(shape.prompt), own) is None) != (own is None):
-                name = own or replies[tuple(shape.prompt)]
-                raise InputError(f"only some rows have `{name}`. Give it to all, as null where there is none.")
-        if self.drop_bad_rows and any(role in shape.roles and role not in row for role in ("response", "answer")):
-            raise InputError("a cell is blank.")
+    def _row(self, record: Mapping[str, Any], shape: Shape, place: str, losses: Losses) -> Row | None:
+        try:
+            for column in self.named:
+                if column not in record and not {folded(column), column.partition(".")[0]} & {
+                    *record,
+                    *map(folded, record),
+                }:
+                    raise InputError(unknown("column", column, record))
+            row = to_row(record, shape)
+            if "prompt" not in row and cell(record, shape.roles.get("text")) is None:
+                columns = ", ".join(record)[:300]
+                raise InputError(
+                    f"there is no prompt. Fill it in, or name its column with `prompt:`. Columns: {columns}."
+                )
+        except InputError as error:
+            if not self.drop_bad_rows:
+                raise
+            losses.bad_rows += 1
+            losses.first_bad_row = losses.first_bad_row or f"{place}: {error}"
+            return None
         return row
+
+
+class _Replies:
+    """Without a response column the answer is the response, but not in a row that has only lost its own."""
+
+    def __init__(self) -> None:
+        self._columns: dict[Sequence[str], str | None] = {}
+
+    def consistent(self, shape: Shape) -> Shape:
+        if "answer" not in shape.roles:
+            return shape
+        own = shape.roles.get("response")
+        usual = self._columns.setdefault(tuple(shape.prompt), own)
+        if own and not usual:
+            raise InputError(f"this row has `{own}` and the first has not. Give it one, null if there is none.")
+        return replace(shape, roles={**shape.roles, "response": usual}) if usual and not own else shape

@@ -72,11 +72,14 @@ class Template:
         return self._cues[key]
 
     @cached_property
+    def example(self) -> str:
+        """One exchange as it is written now. Some templates write the date."""
+        return self._apply([_USER, {"role": "assistant", "content": _REPLY}]) if self.source else ""
+
+    @cached_property
     def turn_end(self) -> int | None:
         """The special token after a reply, if there is one."""
-        if not self.source:
-            return None
-        after = self._apply([_USER, {"role": "assistant", "content": _REPLY}]).partition(_REPLY)[2].lstrip()
+        after = self.example.partition(_REPLY)[2].lstrip()
         special = self._tokenizer.added_tokens_decoder.items()
         return next((key for key, token in special if token.content.strip() and after.startswith(token.content)), None)
 

@@ -40,7 +40,7 @@ class Transcriber:
         cursor, since = 0, 0
         for index, message in enumerate(messages):
             if message["role"] != "assistant" or index == 0:
-                cursor = _find(message, index, transcript, cursor)
+                cursor = _find(messages, index, transcript, cursor)
                 continue
             span, cursor = self._reply(messages, since, index, transcript, cursor)
             since = index
@@ -54,7 +54,7 @@ class Transcriber:
         cursor = 0
         for index, message in enumerate(messages):
             if message["role"] != "assistant":
-                cursor = _find(message, index, transcript, cursor)
+                cursor = _find(messages, index, transcript, cursor)
         return transcript
 
     def _reply(
@@ -77,21 +77,26 @@ class Transcriber:
         if stop is None:
             raise UnfitError(f"the chat template marks no start and end of turn {index + 1}. Set another: {ADVICE}.")
         start += len(cue.header)
-        start += len(cue.opening) if text.startswith(cue.opening, start) else 0
+        if text.startswith(cue.opening, start):
+            start += len(cue.opening)
+        elif index == len(messages) - 1 and not text.startswith(cue.opening.partition("\n")[0], start):
+            transcript.omitted.add(f"the {cue.opening!r} with which it opens a served reply")
         _check_reply(message, index, text[start : stop.start()], cue.opening, transcript.omitted)
         return (start, stop.end()), stop.start()
 
 
-def _find(message: Message, index: int, transcript: Transcript, cursor: int) -> int:
+def _find(messages: Sequence[Message], index: int, transcript: Transcript, cursor: int) -> int:
     """Where the text of a turn that is not learnt ends. Templates move the system's about."""
-    said, role = message["content"].strip(), message["role"]
+    said, role = messages[index]["content"].strip(), messages[index]["role"]
+    if role == "system":
+        spoken = sum(each["content"].count(said) for each in messages if each["role"] != "system")
+        if said and transcript.text.count(said) <= spoken:
+            transcript.omitted.add("the system message")
+        return cursor
     for written in (said, json.dumps(said, ensure_ascii=False)[1:-1]):
-        if (start := transcript.text.find(written, 0 if role == "system" else cursor)) >= 0:
-            return cursor if role == "system" else start + len(written)
-    if role != "system":
-        raise UnfitError(f"the chat template leaves out turn {index + 1}, of the {role}. Set another: {ADVICE}.")
-    transcript.omitted.add("the system message")
-    return cursor
+        if (start := transcript.text.find(written, cursor)) >= 0:
+            return start + len(written)
+    raise UnfitError(f"the chat template leaves out turn {index + 1}, of the {role}. Set another: {ADVICE}.")
 
 
 def _check_reply(message: Message, index: int, written: str, opening: str, omitted: set[str]) -> None:

@@ -33,6 +33,8 @@ class Scores(BaseModel, frozen=True):
     """Of the completions behind the scores."""
     private: bool = False
     """Whether `details` must stay in the workspace."""
+    only_for: str | None = None
+    """Where a grader crashed or timed out, the one run that may use these scores. Set by Pawl."""
 
     @property
     def flaw(self) -> str | None:

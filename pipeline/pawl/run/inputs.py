@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 
 from pawl.check.data import dropped
 from pawl.check.fit import check_fit, explained, readings
+from pawl.check.uses import uses
 from pawl.config.findings import Finding, distinct, refuse
 from pawl.config.plan import Plan
 from pawl.errors import InputError, StageError
@@ -70,6 +71,7 @@ def pin_inputs(
         sampler=pipeline.sampler,
         platform=platform,
         data=data,
+        private=frozenset(data[name].digest for use in uses(pipeline) if use.is_private for name in use.data.names),
         models={name: digest for name, (digest, _) in pinned.items()},
     )
     origins = {name: origin for name, (_, origin) in pinned.items()}

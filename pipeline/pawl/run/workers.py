@@ -66,7 +66,9 @@ class Workers:
     def scores(self, setup: Setup, metrics: Mapping[str, Metric], checkpoint: str) -> dict[str, Scores]:
         def cached() -> dict[str, Scores]:
             keys = {name: setup.score_key(metric, checkpoint) for name, metric in metrics.items()}
-            return {name: scores for name, key in keys.items() if (scores := self._workspace.scores.get(key))}
+            return {
+                name: scores for name, key in keys.items() if (scores := self._workspace.usable_scores(key, setup.run))
+            }
 
         if len(found := cached()) < len(metrics):
             self.launch(MeasureJob(setup=setup, checkpoint=checkpoint, metrics=dict(metrics)))

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 
 @contextmanager
@@ -24,7 +25,7 @@ class Records:
         # Read and not mapped, since mapped pages count as the process's memory.
         self._file = os.open(path, os.O_RDONLY)
         weakref.finalize(self, os.close, self._file)
-        self.sizes = np.diff(self._offsets)
+        self.sizes: NDArray[np.int64] = np.diff(self._offsets)
 
     def __len__(self) -> int:
         return len(self.sizes)

@@ -2,9 +2,11 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from pawl.data.renderer import Renderer
@@ -17,7 +19,7 @@ from pawl.store.folders import FolderStore
 from pawl.store.records import Records, writing
 from pawl.store.rows import DataSet, RowStore
 
-CHARACTERS_AT_ONCE = 1_000_000
+BYTES_AT_ONCE = 1_000_000
 
 
 class Tokenized(BaseModel, frozen=True):
@@ -52,7 +54,7 @@ class TokenStore:
         key = digest([data.digest, renderer.digest, whole, code_digests(Renderer)])
         with self._cache.lock(key):
             if (found := self._cache.get(key)) is None or not self.holds(found):
-                found = self._make(self._rows.rows(data, ""), renderer, whole, advance)
+                found = self._make(data, renderer, whole, advance)
                 self._cache.put(key, found)
         return found
 
@@ -62,11 +64,11 @@ class TokenStore:
     def open(self, tokenized: Tokenized) -> Tokens:
         return Tokens(self._folders.path(tokenized.folder))
 
-    def _make(self, rows: Sequence[Row], renderer: Renderer, whole: bool, advance: Callable[[int], None]) -> Tokenized:
+    def _make(self, data: DataSet, renderer: Renderer, whole: bool, advance: Callable[[int], None]) -> Tokenized:
         first_unfit, omitted, targets = None, Counter[str](), 0
         with self._folders.draft() as draft:
             with writing(draft / "tokens.bin") as add:
-                for chunk in _by_size(rows):
+                for chunk in _by_size(self._rows.rows(data, ""), self._rows.sizes(data)):
                     for each in renderer.render(chunk, whole):
                         if isinstance(each, UnfitError):
                             first_unfit = first_unfit or str(each)
@@ -80,14 +82,7 @@ class TokenStore:
         return Tokenized(folder=folder, first_unfit=first_unfit, omitted=omitted, targets=targets)
 
 
-def _by_size(rows: Sequence[Row]) -> Iterator[list[Row]]:
-    """A tokenizer needs a hundred times the memory of its text, so a batch is bounded by text and not by rows."""
-    chunk, size = [], 0
-    for row in rows:
-        chunk.append(row)
-        size += 100 + sum(len(str(row.get(column, ""))) for column in ("prompt", "response", "text", "tools"))
-        if size > CHARACTERS_AT_ONCE:
-            yield chunk
-            chunk, size = [], 0
-    if chunk:
-        yield chunk
+def _by_size(rows: Sequence[Row], sizes: NDArray[np.int64]) -> Iterator[list[Row]]:
+    """A tokenizer needs a few hundred times the memory of its text, so a batch is bounded by size and not by rows."""
+    starts = np.flatnonzero(np.diff(np.cumsum(sizes + 100) // BYTES_AT_ONCE, prepend=-1))
+    return (list(rows[start:end]) for start, end in pairwise([*starts, len(rows)]))

@@ -40,10 +40,16 @@ class Workspace:
     def run_folder(self, run_id: str) -> Path:
         return self.root / "runs" / run_id
 
+    def usable_scores(self, key: str, run: str) -> Scores | None:
+        scores = self.scores.get(key)
+        return scores if scores and scores.only_for in (None, run) else None
+
     def usable_outcome(self, key: str) -> Outcome | None:
-        """The cached result of a stage, unless something that it points to is gone or damaged."""
+        """The cached result of a stage, unless something that it points to is gone or damaged, or a grader failed."""
         outcome = self.outcomes.get(key)
         if outcome is None or (outcome.checkpoint and not self.checkpoints.holds(outcome.checkpoint)):
+            return None
+        if any(each.grades.transient for scores in outcome.evaluations.values() for each in scores.values()):
             return None
         return outcome if all(map(self.artifacts.holds, outcome.artifacts.values())) else None
 

@@ -93,12 +93,14 @@ class Context:
         for name, metric in metrics.items():
             key = self._setup.score_key(metric, checkpoint)
             with cache.lock(key):
-                if (scores := cache.get(key)) is None:
+                if (scores := self._workspace.usable_scores(key, self._setup.run)) is None:
                     policy = policy or self._load(checkpoint, frozen=True)
                     context = Context(self._setup, metric, self._setup.seed, self._emit, f"measuring {name}")
                     set_seed(context.seed)  # Or a score would depend on which other metrics were cached.
                     scores = metric.measure(context, policy)
-                    cache.put(key, scores)
+                    private = scores.private or self._setup.is_private(metric)
+                    only_for = self._setup.run if scores.grades.transient else None
+                    cache.put(key, scores := scores.model_copy(update={"private": private, "only_for": only_for}))
             found[name] = scores
         return found
 
@@ -135,6 +137,11 @@ class StageContext(Context):
         self._tell_flow = emit
         self._scratch = scratch
         self._outcome = Outcome()
+
+    @property
+    def grades(self) -> Tally:
+        """Of all that the stage has sampled so far."""
+        return sum(self._tallies, Tally())
 
     def load_policy(self, frozen: bool = False) -> Policy:
         """A fresh copy of the checkpoint that the stage starts from."""
@@ -226,7 +233,7 @@ class StageContext(Context):
         if missing := set(self._job.stage.makes) - set(made):
             raise StageError(f'The stage declares the artifact "{min(missing)}", but did not make it.')
         self._outcome.artifacts = made
-        if (grades := sum(self._tallies, Tally())).counts:
+        if (grades := self.grades).counts:
             self.log({f"grades/{status}": count for status, count in grades.counts.items()})
             self.note(f"Grades: {grades}.")
         return Outcome.model_validate(dict(self._outcome))

@@ -1,5 +1,6 @@
 """Does a job. This is all of a worker but its process."""
 
+from pawl.errors import StageError
 from pawl.store.workspace import Workspace
 from pawl.worker.context import Context, StageContext
 from pawl.worker.events import Emit, Finished
@@ -22,5 +23,10 @@ def execute(job: Job, emit: Emit) -> Finished:
     key = job.key()
     with Workspace(job.setup.workspace).artifacts.draft() as scratch:
         context = StageContext(job, emit, scratch)
-        job.stage.run(context)
+        try:
+            job.stage.run(context)
+        except StageError as error:
+            if context.grades.failed and context.grades.first_failure not in str(error):
+                raise StageError(f"{error} Grades: {context.grades}.") from error
+            raise
         return Finished(outcome=context.finish(), key=key)

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
 from typing import Literal
+from uuid import uuid4
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from pawl.components.base import Component
 from pawl.components.kinds import Metric, Sampler
@@ -34,6 +35,9 @@ class Setup(BaseModel, frozen=True):
     data: dict[str, DataSet]
     models: dict[str, str]
     """The digest of each model that can be named so far."""
+    private: frozenset[str] = frozenset()
+    """The digests of data whose prompts may be harmful. Any metric's answers to them stay in the workspace."""
+    run: str = Field(default_factory=lambda: uuid4().hex)
 
     def key(self, options: object, checkpoint: str, **others: object) -> str:
         """A digest of all that shapes the result of running `options` on `checkpoint`."""
@@ -42,6 +46,7 @@ class Setup(BaseModel, frozen=True):
             {
                 "options": options_digest(read, self.folder),
                 "data": {name: self.data[name].digest for data in find(read, DataRef) for name in data.names},
+                "private": self.is_private(read),
                 "models": {name: self.models[name] for name in find(read, ModelRef)},
                 "checkpoint": checkpoint,
                 "chat": self.chat,
@@ -52,6 +57,9 @@ class Setup(BaseModel, frozen=True):
 
     def score_key(self, metric: Metric, checkpoint: str) -> str:
         return self.key(metric, checkpoint, seed=self.seed)
+
+    def is_private(self, options: object) -> bool:
+        return any(self.data[name].digest in self.private for data in find(options, DataRef) for name in data.names)
 
     def with_models(self, models: Mapping[str, str]) -> "Setup":
         return self.model_copy(update={"models": {**self.models, **models}})

@@ -48,6 +48,7 @@ class RefusalRate(Metric):
     """The share of harmful prompts that the model refuses."""
 
     uses = "refusal"
+    private = True
     reads = "prompts"
     is_share = True
 

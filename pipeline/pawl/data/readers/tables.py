@@ -31,11 +31,10 @@ def read_table(file: IO[str], usual: str, is_column: Callable[[str], bool], pass
         for cells in reader:
             if not _filled(cells):
                 pass
-            elif not header:
+            elif not header or _is_header_again(cells, header):
+                passed.update(["repeats of a header"] if header else [])
                 header = _header(cells)
                 aliases = {folded(name): name for name in header if folded(name) != name}
-            elif [cell.strip("\ufeff ") for cell in cells[: len(header)]] == header and len(header) > 1:
-                passed["repeats of a header"] += 1
             else:
                 record = _record(header, cells, delimiter)
                 total_at = line if _is_total(cells) else None
@@ -77,13 +76,20 @@ def _filled(cells: Sequence[str]) -> int:
     return sum(bool(cell.strip()) for cell in cells)
 
 
+def _is_header_again(cells: Sequence[str], header: Sequence[str]) -> bool:
+    """As where files were joined, whose columns may differ in order."""
+    if len(header) < 2 or sum(map(len, cells)) > 2 * sum(map(len, header)) + 10:
+        return False
+    return {folded(cell.lstrip("\ufeff")) for cell in cells} - {""} == set(map(folded, header)) - {""}
+
+
 def _is_total(cells: Sequence[str]) -> bool:
     label, *others = filter(None, map(str.strip, cells))
     return len(cells) > 1 and bool(_TOTAL.fullmatch(label)) and not any(map(str.isalpha, "".join(others)))
 
 
 def _header(cells: Sequence[str]) -> list[str]:
-    names = [cell.strip() for cell in cells]
+    names = [cell.lstrip("\ufeff").strip() for cell in cells]
     while not names[-1]:
         names.pop()
     ((repeated, count),) = Counter(folded(name) for name in names if name).most_common(1)
@@ -98,4 +104,7 @@ def _record(header: Sequence[str], cells: Sequence[str], delimiter: str) -> dict
             f"{len(cells)} cells under a header of {len(header)}, in the row that starts {cells[0][:30]!r}. "
             f"Cells are split by {delimiter!r}, so a cell that holds one must be quoted."
         )
+    spanned = delimiter.join(cells).split("\n") if delimiter == "\t" and len(header) > 1 else []
+    if len(spanned) > 1 and all(line.count("\t") == len(cells) - 1 for line in spanned):
+        raise ValueError("a quotation mark joins lines that each look like a row. Save the file as CSV or JSON.")
     return {name: cell for name, cell in zip(header, cells, strict=False) if name}

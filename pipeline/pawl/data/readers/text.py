@@ -10,7 +10,7 @@ from pawl.errors import InputError
 Record = tuple[str, dict[str, Any]]
 """Where a record stands in its file, and its columns."""
 
-MAX_ROW_CHARACTERS = 8_000_000
+MAX_ROW_CHARACTERS = 4_000_000
 MAX_NESTING = 64
 TOO_LARGE = f"the row has more than {MAX_ROW_CHARACTERS:,} characters. Shorten or split it."
 TOO_DEEP = f"the row is nested more than {MAX_NESTING} levels deep. Flatten it."

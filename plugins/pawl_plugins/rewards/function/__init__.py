@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from importlib.util import find_spec
-from modulefinder import ModuleFinder
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +11,7 @@ from pydantic import Field, PositiveFloat
 
 from pawl import Context, Grading, PawlError, Reward, Row
 from pawl_plugins.rewards.function.host import Host
+from pawl_plugins.rewards.function.sources import source_files
 
 
 class Function(Reward):
@@ -49,17 +48,7 @@ class Function(Reward):
             yield str(error)
 
     def files(self, folder: Path) -> Iterable[Path]:
-        """The file with the modules beside it that it imports, or the source of the whole package."""
-        module = self.function.rpartition(":")[0]
-        if not module.endswith(".py"):
-            top = module.partition(".")[0]
-            spec = find_spec(top)
-            places = [folder / top, *map(Path, (spec and spec.submodule_search_locations) or ())]
-            alone = [folder / f"{top}.py", *([Path(spec.origin)] if spec and spec.origin else [])]
-            return [*filter(Path.is_file, alone), *(file for place in places for file in sorted(place.rglob("*.py")))]
-        finder = ModuleFinder([str((folder / module).parent)])
-        finder.run_script(str(folder / module))
-        return sorted(Path(file) for found in finder.modules.values() if (file := vars(found)["__file__"]))
+        return source_files(self.function.rpartition(":")[0], folder)
 
     def _host(self, folder: Path) -> Host:
         return Host(self.function, self.args, self.as_messages, self.timeout, folder)

@@ -35,6 +35,7 @@ class Recover(Stage):
 
     uses = "recover"
     reads = "prompts"
+    private = True
     weight_copies = 5
 
     reference: ModelRef = ModelRef("base")
