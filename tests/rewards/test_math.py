@@ -77,6 +77,40 @@ PLAIN = [
     ("50", "It is 50%.", 1),
     ("0.5", "It is 50%.", 1),
     (r"50\%", "0.5%", 0),
+    ("18", "The answer is 18!", 1),
+    ("18", "so the answer is **18**!", 1),
+    ("18", "The answer is 9 * 2 = 18!! That took 3 steps.", 1),
+    ("18", "The answer is negative 18", 0),
+    ("-18", "The answer is negative 18", 1),
+    ("-18", "It is minus $18.", 1),
+    ("-18", "The answer is \N{EN DASH}18", 1),
+    ("18", "The answer is less than 18", 0),
+    ("18", "Twice 9 is 18. The answer is NOT 18.", 0),
+    ("18", "It isn't equal to 18.", 0),
+    ("18", "The answer is at least 18.", 0),
+    ("18", "The answer is 18 or more.", 0),
+    ("18", "She needs at least 18 boxes.", 1),
+    ("18", "It rose from 10 to 18.", 1),
+    ("18", "It is 18, not 20.", 1),
+    ("18", r"The answer is \boxed{18}. Note that the answer is 2 times 9.", 1),
+    ("18", r"\boxed{18}. So the answer is 2 more than Ann's.", 1),
+    ("18", "The answer is 18. Or, 9 * 2 = 18.", 1),
+    ("18", "The answer is 18. No 2 eggs are alike.", 1),
+    ("18", "The answer is 20 minus 2, which is 18.", 1),
+    ("2", "The answer is 2 root 3.", 0),
+    ("3", "The answer is 3 times as many.", 1),
+    ("18", '{"answer": 18, "confidence": 0.9}', 1),
+    ("0.9", '{"answer": 18, "confidence": 0.9}', 0),
+    ("0.5", r'{"final_answer": "\\frac{1}{2}", "steps": 3}', 1),
+    ("3", "The answer is 3 Million", 0),
+    ("3", r"\boxed{x = 3 \text{ millions}}", 0),
+    ("3", "The answer is 3 dozen", 0),
+    ("36", "She buys 3 dozen eggs.", 1),
+    ("3", "The answer is 3 and a half", 0),
+    ("3500000", "It is 3 and a half million.", 1),
+    ("300000", "It is 3 hundred thousand.", 1),
+    ("0.6", "The answer is 3 fifths.", 1),
+    ("3", "The answer is 3 quarters.", 1),
 ]
 HEDGES = [
     "{} or {}",
@@ -89,6 +123,13 @@ HEDGES = [
     r"\boxed{{{}}} \boxed{{{}}}",
     r"\boxed{{{}}} Final answer: {}",
     r"\boxed{{{}}} or {}",
+    "The answer is {}. Or {}.",
+    "The answer is {}! No wait, it's {}.",
+    "The answer is {} to {}.",
+    "It could be 16. It could be {}. It could be {}.",
+    "Maybe {}?\nMaybe {}?",
+    r"$\boxed{{{}}}$. It might also be {}.",
+    '{{"answer": {}}} {{"answer": {}}}',
 ]
 SYMBOLIC = [
     ("1/3^40", "1/3^41", 0),
@@ -151,6 +192,32 @@ SYMBOLIC = [
     ("no", "The answer is No.", 1),
     ("ab + bc + ca", r"\boxed{ca + ab + bc}", 1),
     ("x = 1 or x = 2", r"\boxed{x = 1 \text{ or } x = 2}", 1),
+    ("18", r"\boxed{18m}", 0),
+    ("18", r"\boxed{18 m}", 1),
+    ("18", r"\boxed{18cm}", 1),
+    ("5", r"\boxed{5t}", 0),
+    ("5", r"\boxed{3+2t}", 0),
+    ("5", "It comes to 5t in all.", 0),
+    ("45", "It ends at 3:45.", 0),
+    ("3+i", r"\boxed{i + 3}", 1),
+    ("5t", r"\boxed{t \cdot 5}", 1),
+    ("5", r"\boxed{3+2\mathrm{i}}", 0),
+    ("5", r"\boxed{5\text{e}}", 0),
+    ("3+2i", r"\boxed{3+2\mathrm{i}}", 1),
+    (r"3+2\mathrm{i}", r"\boxed{2i+3}", 1),
+    ("5", r"\boxed{2x+3=5}", 0),
+    ("5", r"\boxed{2x=5}", 0),
+    ("5", r"\boxed{a+b=5}", 1),
+    ("5", r"\boxed{f(2)=5}", 1),
+    ("5", r"\boxed{f(x)=5}", 1),
+    ("5", r"\boxed{AB=5}", 1),
+    ("east", r"\boxed{seat}", 0),
+    ("no", r"\boxed{on}", 0),
+    ("east", r"\boxed{\text{East}}", 1),
+    ("ab", r"\boxed{ba}", 1),
+    ("120", r"\boxed{5!}", 1),
+    ("120", "The answer is 6!/3!", 1),
+    ("10!", "The answer is 10!", 1),
 ]
 BAD_GOLDS = [
     "",
@@ -226,6 +293,7 @@ def test_symbolic_answers():
 
 def test_degenerate_completions_score_zero():
     loops = [r"\boxed{", "{", "$", r"\(", "#", "1,", "1 ", " ", "\n", "<<", "answer is ", "A:", "*", "1 or "]
+    loops += ["!", "! ", ". Or ", ". Or 1", "no. ", '"answer": "', '"answer": [', "not 1 ", " dozen"]
     pairs = [("18", "So " + loop * 3000 + " no") for loop in loops]
     pairs += [("x+1", rf"\boxed{{{'(' * 50_000}x{')' * 50_000}}}"), ("x+1", " ".join(map(str, range(20_000))))]
     assert grade(pairs) == [0] * len(pairs)
@@ -335,7 +403,7 @@ def test_agreement_with_gsm8k_labels():
         if isinstance(attempt, dict)
     ]
     assert len(cases) == 5276
-    assert len(misgraded(cases)) <= len(cases) * 0.001
+    assert misgraded(cases) == []
 
 
 @needs_data

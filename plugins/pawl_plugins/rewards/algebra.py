@@ -1,4 +1,7 @@
-"""Runs `symbolic.py`, and starts it anew when a comparison kills it."""
+"""Runs `symbolic.py`, and starts it anew when a comparison kills it.
+
+`pawl.child` will not do: its watcher is a thread, which cannot run while a long integer power holds the interpreter.
+"""
 
 import json
 import signal

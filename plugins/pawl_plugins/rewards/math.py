@@ -17,6 +17,10 @@ from pawl_plugins.rewards.rule import CORRECT, UNREADABLE, WRONG, GoldError, bri
 _REMEMBERED = 10_000
 _LONGEST = 1000
 """By how many characters answers may outrun the gold. Beyond that they are a loop, which would stall the parser."""
+_ASSIGNMENT = re.compile(r"^[A-Za-z] ?= ?")
+_WITH_VARIABLE = re.compile(r"-?[1-9]\d*[a-z]")
+_WORDS = re.compile(r"(?:\\(?:text\w*|mathrm|mbox)\{ ?)?([A-Za-z]{2,}(?: (?!and\b|or\b)[A-Za-z]+)*) ?\}?")
+_PRODUCT = re.compile(r"[a-dx-z ]+|[^aeiouy]+")
 
 
 class Math(Reward):
@@ -60,7 +64,8 @@ class _Examiner:
         gold = self._gold(gold_text(row))
         if gold.fault:
             raise GoldError(gold.fault)
-        answers = final_answers(completion, allow_words=not (gold.number or re.search(r"\d", gold.text)))
+        allow_words = not (gold.number or re.search(r"\d", gold.text))
+        answers = final_answers(completion, allow_words=allow_words, allow_factorial="!" in gold.text)
         return _compare_plainly(gold, answers) or self._symbolic_grade(gold.text, tuple(answers))
 
     def _read_gold(self, answer: str) -> _Gold:
@@ -89,9 +94,19 @@ def _compare_plainly(gold: _Gold, answers: list[str]) -> Grade | None:
     if not answers:
         return UNREADABLE
     if gold.number:
-        numbers = list(map(read_number, answers))
+        if any(map(_WITH_VARIABLE.fullmatch, answers)):
+            return WRONG
+        numbers = [read_number(_ASSIGNMENT.sub("", answer)) for answer in answers]
         if any(number and not gold.number.equals(number) for number in numbers):
             return WRONG
         if all(numbers):
             return CORRECT
+    elif (words := _words(gold.text)) and None not in (given := set(map(_words, answers))):
+        return CORRECT if given == {words} else WRONG
     return UNREADABLE if sum(map(len, answers)) > len(gold.text) + _LONGEST else None
+
+
+def _words(text: str) -> str | None:
+    """Algebra would take "east" for a product, and so for "seat". It is right to do so with "ab" and "mgh"."""
+    found = _WORDS.fullmatch(text)
+    return found[1].lower() if found and not _PRODUCT.fullmatch(found[1].lower()) else None

@@ -24,6 +24,10 @@ _NO_VARIABLE = re.compile(r"^.*=(?= ?-?[\d.]+$)|(?<=[\d}]) [A-Za-z ]+$|\\(?:text
 _LAST_LETTERS = re.compile(r"(?<![\\A-Za-z])(?![ckm]m|[km]g|ft|in|[ie]$)[A-Za-z]{1,2}$")
 _REWRITES = [
     (r"\s+", " "),
+    # math-verify would drop the i of "2\mathrm{i}" and the t of "5t" as if they were units.
+    (r"\\(?:text|math)[a-z]*\{ ?([ie]) ?\}", r" \1"),
+    (r"(?<=[\d}])(?![ie]$)([A-Za-z]|ab|bc)$", r"{\1}"),
+    (r"(?<=\d)i\b", " i"),  # Only an i that stands apart is read as complex, and the two kinds never compare equal.
     (r"(?<=\d)(?:,\\! ?|\{,\})(?=\d{3})", ""),
     # math-verify would drop "\text{ or 19}" as if it were a unit.
     (r",? ?\\(?:text|mbox)\{[ ,]*(?:or|and)\b([^{}]*)\}", r", \1"),
@@ -54,15 +58,23 @@ def _as_fraction(decimal: re.Match[str]) -> str:
     return rf"{{\frac{{{(decimal[1] + decimal[2]).lstrip('0') or 0}}}{{1{'0' * len(decimal[2])}}}}}"
 
 
+def _is_unsolved(equation: Any) -> bool:
+    """Both "x = 5" and "a + b = 5" may state what was asked for. "2x = 5" and "5x - y + 9 = 0" do not."""
+    left = equation.lhs
+    if left.is_Symbol or not left.free_symbols or left.is_Matrix:
+        return False
+    if left.is_Add and (equation.rhs == 0 or any(term.is_number for term in left.args)):
+        return True
+    return len(left.free_symbols) == 1 and bool(left.is_polynomial())
+
+
 def equal(gold: Any, answer: Any) -> bool:
     from math_verify import verify
     from sympy import Eq, Expr, UnevaluatedExpr
 
     if answer is None:
         return False
-    # "x = 0" states the value 0, but "5x - y + 9 = 0" does not.
-    unsolved = isinstance(answer, Eq) and answer.rhs == 0 and answer.lhs.is_Add and answer.lhs.free_symbols
-    if unsolved and not isinstance(gold, Eq):
+    if isinstance(answer, Eq) and not isinstance(gold, Eq) and _is_unsolved(answer):
         return False
     if not verify(gold, answer, numeric_precision=100, timeout_seconds=None):
         return False
