@@ -60,6 +60,9 @@ PICKS_B = [
     "<answer>B</answer>",
     "<think>The answer is A.</think>B",
     "Work it out.\n#### B",
+    "The answer is B. Actually, London is in England.",
+    "The answer is B, as it is French. It could be C, but that lies in Italy.",
+    "It could be C. Or maybe A. The answer is B.",
 ]
 HEDGES = [
     "{} or {}",
@@ -85,6 +88,10 @@ HEDGES = [
     r"\boxed{{{}}} \boxed{{{}}}",
     r"\boxed{{{}}} or {}",
     r"\boxed{{{}}} The answer is {}.",
+    "The answer is {}. No wait, it's {}.",
+    "The answer is {} because it fits. Actually, I think it is {}.",
+    r"\boxed{{{}}} Hmm. Sorry, I mean ({}).",
+    "{}. Wait, no, {}.",
 ]
 
 
@@ -234,6 +241,8 @@ def test_the_column_may_be_called_options():
     assert Choice().score([{"answer": "Paris", "options": CITIES}], ["B"]) == [1]
 
 
-@pytest.mark.parametrize("loop", ["A", "A, ", "A\n", "(", "\n", " ", "_", "answer is ", r"\boxed{", r"\text{", "is "])
+@pytest.mark.parametrize(
+    "loop", ["no, ", "A", "A, ", "A\n", "(", "\n", " ", "_", "answer is ", r"\boxed{", r"\text{", "is "]
+)
 def test_degenerate_completions_score_zero(loop):
     assert status(loop * (30_000 // len(loop)), "B", CITIES) in ("wrong", "unreadable")

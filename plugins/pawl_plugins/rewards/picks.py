@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 
 from pawl_plugins.rewards.rule import normal
+from pawl_plugins.rewards.second_thoughts import SECOND_THOUGHT
 
 _REACH = 500
 """How many characters are read after a marker."""
@@ -27,6 +28,7 @@ _CLAUSE = re.compile(
     r"^(?:[-#>] ?){0,4}|(?<=[.!?] )|\b(?:is|are|was|were|be|it's|think|so|thus|therefore|hence)\b,? ",
     re.IGNORECASE | re.MULTILINE,
 )
+_SECOND_THOUGHT = re.compile(rf"(?:[.,;!?\n(\u2014]| -)\s{{0,3}}{SECOND_THOUGHT}")
 
 # The parts of a pick, in the order in which they stand.
 _LEAD = re.compile(
@@ -66,10 +68,16 @@ class Picker:
                 if letters := self._listed(text[found.end() : found.end() + _REACH], marked=True):
                     picked |= letters
                     start = found.end()
-        if picked:
-            return picked
-        clauses = {text[found.end() : found.end() + _REACH] for found in _CLAUSE.finditer(text)}
-        return {letter for clause in clauses for letter in self._listed(clause, marked=False)}
+        if not picked:
+            clauses = _following(_CLAUSE, text)
+            picked = {letter for clause in clauses for letter in self._listed(clause, marked=False)}
+        return picked.union(*map(self._reconsidered, _following(_SECOND_THOUGHT, text[start:])))
+
+    def _reconsidered(self, text: str) -> set[str]:
+        """The option in "No wait, it's C", but not in "Actually, Rome is in Italy" or "It could be C, but"."""
+        letters, rest = self._first(text, marked=False)
+        is_offered = _ENDS.match(rest) and not (rest.startswith(", but") or _REJECTED.match(rest))
+        return letters if is_offered else set()
 
     def _listed(self, text: str, *, marked: bool) -> set[str]:
         """The options at the start of `text`, as long as they stand side by side."""
@@ -123,6 +131,10 @@ class Picker:
 
 def _plain(text: str) -> str:
     return _MARKUP.sub("", _COMMAND.sub(r"\1", normal(text, ignore_case=False))).strip()
+
+
+def _following(marker: re.Pattern[str], text: str) -> set[str]:
+    return {text[found.end() : found.end() + _REACH] for found in marker.finditer(text)}
 
 
 def _after(prefix: re.Pattern[str], text: str) -> str:
