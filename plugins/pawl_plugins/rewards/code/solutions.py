@@ -7,15 +7,23 @@ from collections.abc import Collection, Iterator
 from itertools import islice
 from textwrap import dedent, indent
 
+from pawl_plugins.rewards.code.earlier_blocks import needed_statements
 from pawl_plugins.rewards.thinking import without_thinking
 
 _BLOCK = re.compile(
-    r"(?:^ *|(?=```py))``` *(?P<language>[\w+#-]*) *\n(?P<code>.*?)(?:``` *$|\Z)", re.MULTILINE | re.DOTALL
+    r"(?:^ *|(?<=[>\]])|(?=```py))``` *(?P<language>[\w+#-]*) *\n(?P<code>.*?)"
+    r"(?:^ *```(?![a-z])|```(?= *(?:$|</|\[DONE]))|\Z)",
+    re.MULTILINE | re.DOTALL,
+)
+# Where a tag may also be Python, as `[DONE]` is, or part of a sentence, it must begin its line.
+_TAG = re.compile(
+    r"((?<!\S)<(?:answer|solution)>|^<code>$|^ *\[(?:BEGIN|PYTHON)])"
+    r"|(</(?:answer|solution)>(?!\S)|^</code>|^ *\[(?:DONE|/PYTHON)])",
+    re.MULTILINE,
 )
 _CODE_START = re.compile(r"^(?:def |async def |class |import |from \S+ import |@|\w[\w, ]* = )", re.MULTILINE)
 _SENTENCE = re.compile(r"^(?:\*\*)?[A-Z][a-z']*(?:,? [\w`]|[:.!*])", re.MULTILINE)
 _STATEMENT = re.compile(r"\b(?:return|yield|raise|pass)\b|[=(]")
-_DEFINITIONS = (ast.FunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom)
 _INDENT = "    "
 _MAX_SENTENCES = 40
 
@@ -47,17 +55,17 @@ def find_solution(completion: str, names: Collection[str], starter: str) -> tupl
     reply = without_thinking(completion)
     before = completion[: completion.rfind(reply)]
     reply = (before[len(before.rstrip(" \t")) :] + reply).replace("\r\n", "\n")  # A body needs its indent back.
-    blocks = _blocks(reply)
+    blocks = [*_blocks(reply), *_tagged(_BLOCK.sub("", reply))]
     pieces = [block for block in blocks if _defines(block, names)][-1:] or blocks[::-1]
     if reply.count("```") < 2 or not blocks:  # A lone fence may close a block that the prompt opened.
         pieces += [reply, *_without_prose(reply.partition("```")[0])]
     for code in pieces:
-        helpers = filter(_only_defines, blocks[: blocks.index(code)] if code in blocks else ())
+        earlier = blocks[: blocks.index(code)] if code in blocks else []
         is_whole = not starter or _defines(dedent(code), names, margin="")
         if not is_whole and (continued := _continue(starter, code)):
-            return (*helpers, continued)
+            return _with_its_needs(continued, names, earlier)
         if parse(dedent(code)):
-            return (starter, *helpers, dedent(code))
+            return (starter, *_with_its_needs(dedent(code), names, earlier))
     return ()
 
 
@@ -66,6 +74,14 @@ def _blocks(text: str) -> list[str]:
     found = [(block["language"].lower(), block["code"]) for block in _BLOCK.finditer(text)]
     marked = [code for language, code in found if language.startswith("py")]
     return marked or [code for language, code in found if not language]
+
+
+def _tagged(text: str) -> Iterator[str]:
+    """Bare code between tags. Either can be missing: a prompt may end with one, and a stop string drop the other."""
+    parts = [None, None, *_TAG.split(text), None, None]
+    for opener, inner, closer in zip(parts[::3], parts[2::3], parts[4::3], strict=False):
+        if inner and inner.strip() and (opener or closer):
+            yield next((code for code in _without_prose(inner) if parse(dedent(code))), inner)
 
 
 def _without_prose(text: str) -> Iterator[str]:
@@ -80,9 +96,10 @@ def _defines(code: str, names: Collection[str], margin: str = " *") -> bool:
     return any(re.search(rf"^{margin}(?:def|class) {name}\b", code, re.MULTILINE) for name in names)
 
 
-def _only_defines(code: str) -> bool:
-    tree = parse(code)
-    return tree is not None and all(isinstance(statement, _DEFINITIONS) for statement in tree.body)
+def _with_its_needs(solution: str, names: Collection[str], earlier: list[str]) -> tuple[str, ...]:
+    trees = {code: tree for code in map(dedent, earlier) if (tree := parse(code))}
+    tree = parse(solution) if trees else None
+    return (*needed_statements(tree, names, trees), solution) if tree else (solution,)
 
 
 def _continue(starter: str, body: str) -> str | None:
