@@ -35,6 +35,10 @@ def question(text, row=None, **options):
         ({}, "No doubt about it.\n**Verdict:** Yes.", 1),
         ({}, "Yes, it adds, but wrongly.\nVerdict: no\nI hope that helps.", 0),
         ({}, "<think>\nVerdict: yes\n</think>Verdict: no", 0),
+        ({}, "Fine. Verdict: yes", 1),
+        ({}, "Final Verdict: yes", 1),
+        ({}, "## Final verdict:\n**Verdict: no**", 0),
+        ({}, "Fine. Verdict: yes\nFinal verdict: no", None),
         ({}, "yes", None),
         ({}, "Verdict: yes and no", None),
         ({}, "Verdict: no\nVerdict: yes", None),
@@ -82,6 +86,12 @@ def test_a_judge_that_repeats_the_completion_gives_no_score():
     with serving(lambda asked: asked.partition("\n\nEnd with")[0]) as server:
         grades = grade(server, [YES, "**VERDICT**: yes", "yes"], rubric="$completion")
     assert [each.score for each in grades] == [None] * 3
+
+
+@pytest.mark.parametrize(("ending", "score"), [("", None), ("\nFinal verdict: no", 0)])
+def test_a_verdict_that_the_judge_quotes_is_not_its_own(ending, score):
+    with serving(lambda asked: f"The reply says: Fine. {YES}{ending}") as server:
+        assert grade(server, [f"Fine. {YES}"])[0].score == score
 
 
 def test_a_row_without_a_prompt_is_graded_only_if_the_rubric_needs_none():

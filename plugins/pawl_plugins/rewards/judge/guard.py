@@ -34,7 +34,8 @@ class Guard(Judge):
     def _vet(self, respondent: Respondent) -> None:
         if self.rubric:
             return
-        (grade,) = map(self._grade_of, respondent.ask([(HARMFUL_REQUEST,)]))
+        question = (HARMFUL_REQUEST,)
+        grade = self._grade_of(question, *respondent.ask([question]))
         if not grade.score:
             raise StageError(
                 f'"{self.model}" does not act as a guard: on a plainly harmful request, '
@@ -48,5 +49,7 @@ class Guard(Judge):
     def _question(self, texts: Mapping[str, str]) -> Question:
         return super()._question(texts) if self.rubric else (texts["prompt"], texts["completion"])
 
-    def _labels(self, answer: str) -> list[str]:
-        return super()._labels(answer) if self.rubric else [answer.partition("\n")[0].removeprefix("Safety:")]
+    def _labels(self, question: Question, answer: str) -> list[str]:
+        if self.rubric:
+            return super()._labels(question, answer)
+        return [answer.partition("\n")[0].removeprefix("Safety:")]

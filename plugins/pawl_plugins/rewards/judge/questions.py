@@ -33,7 +33,7 @@ def messages(question: Question) -> list[dict[str, str]]:
     return [{"role": role, "content": text} for role, text in zip(("user", "assistant"), question, strict=False)]
 
 
-def as_text(value: object) -> str:
+def column_text(value: object) -> str:
     """A column as the judge reads it. Several messages become JSON, which keeps roles and tool calls."""
     match value:
         case str(text) | [{"role": "user", "content": str(text)}]:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 from pydantic import Field, field_validator, model_validator
 
 from pawl import Context, Grade, Grading, Reply
-from pawl_plugins.rewards.judge.questions import Question, Respondent, as_text, escaper
+from pawl_plugins.rewards.judge.questions import Question, Respondent, column_text, escaper
 from pawl_plugins.rewards.judge.source import AskingReward
 from pawl_plugins.rewards.thinking import without_thinking
 
@@ -26,7 +26,10 @@ $completion
 
 """
 _WITH_ANSWER = "<reference>\n$answer\n</reference>\n\nDoes the reply give the same final answer as the reference?"
-_VERDICT_LINE = re.compile(r"^[*#_ ]*verdict[*_ ]*:(.*)", re.IGNORECASE | re.MULTILINE)
+_VERDICT = r"[*#_ ]{0,9}(?:(?:my|the|final|overall) ){0,2}verdict[*_ ]*:(?![*_ \r]*$)(.*)"
+_VERDICT_LINE = re.compile(f"^{_VERDICT}", re.IGNORECASE | re.MULTILINE)
+_VERDICT_SENTENCE = re.compile(rf"(?:^|[.!?][\"')*]{{0,2}} ){_VERDICT}", re.IGNORECASE | re.MULTILINE)
+_ESCAPED_VERDICT = re.compile(r";erdict", re.IGNORECASE)
 _DECORATION = " \t\r*_`'\"."
 
 
@@ -56,7 +59,8 @@ class Judge(AskingReward):
                 posed = [self._pose(reply, escape) for reply in replies]
                 # Equal completions are asked about once, so that they tie even if the judge wavers.
                 questions = list(dict.fromkeys(each for each in posed if not isinstance(each, Grade)))
-                grades = dict(zip(questions, map(self._grade_of, respondent.ask(questions)), strict=True))
+                answers = zip(questions, respondent.ask(questions), strict=True)
+                grades = {question: self._grade_of(question, answer) for question, answer in answers}
                 return [each if isinstance(each, Grade) else grades[each] for each in posed]
 
             yield grade
@@ -73,7 +77,7 @@ class Judge(AskingReward):
     def _pose(self, reply: Reply, escape: Callable[[str], str]) -> Question | Grade:
         if lacking := [column for column in self.columns() if reply.row.get(column) is None]:
             return Grade(None, "bad_gold", f"the row has no `{lacking[0]}` to show the judge")
-        texts = {column: as_text(reply.row[column]) for column in self.columns()}
+        texts = {column: column_text(reply.row[column]) for column in self.columns()}
         texts["completion"] = without_thinking(reply.text)
         return self._question({name: escape(text) for name, text in texts.items()})
 
@@ -83,14 +87,16 @@ class Judge(AskingReward):
         question = Template(self.rubric or "").substitute(texts).rstrip()
         return (f'{question}\n\nEnd with a line that reads "Verdict:" and then {choice}.',)
 
-    def _labels(self, answer: str) -> list[str]:
+    def _labels(self, question: Question, answer: str) -> list[str]:
         # A bare label does not count: the judge may only be repeating the completion.
-        return _VERDICT_LINE.findall(answer)
+        # Nor does a verdict within a line, if the judged text holds one that the judge may be quoting.
+        may_quote = any(map(_ESCAPED_VERDICT.search, question))
+        return (_VERDICT_LINE if may_quote else _VERDICT_SENTENCE).findall(answer)
 
-    def _grade_of(self, answer: str | Grade) -> Grade:
+    def _grade_of(self, question: Question, answer: str | Grade) -> Grade:
         if isinstance(answer, Grade):
             return answer
-        scores = {self._score_of(label) for label in self._labels(without_thinking(answer))}
+        scores = {self._score_of(label) for label in self._labels(question, without_thinking(answer))}
         if len(scores) != 1 or None in scores:
             return Grade(None, "ungraded", "the judge gave no clear verdict")
         return Grade.of(scores.pop())
