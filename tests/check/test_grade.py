@@ -50,6 +50,7 @@ def test_a_list_a_function_and_a_plugin(pawl, rows, folder):
     [
         ({"completion": "a"}, "maths", 'reward: no reward "maths". Closest: math'),
         ({"completion": "a"}, "math", "rows.jsonl: math needs `answer`"),
+        ({"completion": "a"}, "{uses: json_schema, schema: absent.json}", "absent.json does not exist"),
         ({"output": "a"}, "refusal", 'no column "completion".'),
         ({"completion": None}, "refusal", "`completion` must be text"),
     ],

@@ -220,6 +220,8 @@ SYMBOLIC = [
     ("10!", "The answer is 10!", 1),
 ]
 BAD_GOLDS = [
+    "NaN",
+    "n/a",
     "",
     None,
     "Some working.\n####",

@@ -8,7 +8,7 @@ from pawl.check.rows import check_rows
 from pawl.check.uses import uses
 from pawl.components.base import Component
 from pawl.components.kinds import Metric
-from pawl.components.options import find, locate
+from pawl.components.options import locate
 from pawl.config.findings import Finding
 from pawl.config.plan import Plan
 from pawl.config.spec import Pipeline
@@ -23,22 +23,23 @@ def check_data(plan: Plan, workspace: Workspace, golds: int | None) -> tuple[dic
     """`golds` is how many gold answers of each data set to try, or `None` for all."""
     pipeline = plan.pipeline
     data, findings = prepare(plan, workspace, (name for use in uses(pipeline) for name in use.data.names))
-    obstacles, broken = check_components(plan)
+    obstacles, broken = check_components(pipeline, plan.folder)
     data, faults = check_rows(plan, workspace, data, golds, broken)
     findings += obstacles + faults
     findings += check_overlap(pipeline, workspace.data, data)
     return data, findings + list(_check_mixes(pipeline, data))
 
 
-def check_components(plan: Plan) -> tuple[list[Finding], list[Component]]:
-    """What keeps components from working on this machine, and those components."""
-    findings, broken = [], []
-    for where, component in locate(plan.pipeline, Component):
-        # The check of the options reports a path that is not there.
-        has_files = all((plan.folder / path).exists() for path in find(component, Path))
-        obstacles = list(component.obstacles(plan.folder)) if has_files else []
+def check_components(options: object, folder: Path) -> tuple[list[Finding], list[Component]]:
+    """What keeps the components in a tree of options from working on this machine, and those components."""
+    missing = {where: folder / path for where, path in locate(options, Path) if not (folder / path).exists()}
+    findings = [Finding.at(where, f"{path} does not exist.") for where, path in missing.items()]
+    broken = []
+    for where, component in locate(options, Component):
+        lacks_files = any(at[: len(where)] == where for at in missing)
+        obstacles = [] if lacks_files else list(component.obstacles(folder))
         findings += [Finding.at(where, obstacle) for obstacle in obstacles]
-        broken += [component] if obstacles or not has_files else []
+        broken += [component] if obstacles or lacks_files else []
     return findings, broken
 
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from pawl.components.base import Component
+from pawl.check.data import check_components
 from pawl.components.kinds import Reward
-from pawl.components.options import ModelRef, Options, find, locate
+from pawl.components.options import ModelRef, Options, find
 from pawl.components.registry import Registry
 from pawl.config import file
 from pawl.config.findings import Finding, refuse
@@ -56,8 +56,7 @@ def grade_file(path: str, reward: Any, columns: Mapping[str, str], plugins: Sequ
         request = _Request.model_validate(given, context=Registry(plugins))
     except ValidationError as error:
         refuse(Finding.at(fault["loc"], fault["msg"]) for fault in error.errors())
-    parts = locate(request.reward, Component, ("reward",))
-    refuse(Finding.at(where, obstacle) for where, part in parts for obstacle in part.obstacles(Path.cwd()))
+    refuse(check_components(request, Path.cwd())[0])
 
     # A first pass, so that a fault in the last row costs no grading.
     lacks = Counter(_lack(request.reward, reply) for _, reply in _replies(path, completion, request))

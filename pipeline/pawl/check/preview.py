@@ -57,7 +57,7 @@ def preview(source: PipelineSource, overrides: Sequence[str], name: str | None, 
     name = _chosen(plan, name)
     data, findings = prepare(plan, workspace, [name])
     refuse(findings)
-    data, faults = check_rows(plan, workspace, data, 1, check_components(plan)[1])
+    data, faults = check_rows(plan, workspace, data, 1, check_components(plan.pipeline, plan.folder)[1])
     learners = [use for use in uses(plan.pipeline) if use.owner.reads == "conversations" and name in use.data.names]
     whole = all(map(has_lesson, workspace.data.rows(data[name], name)))
     if learners and not whole:

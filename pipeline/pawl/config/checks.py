@@ -47,9 +47,6 @@ def check_names(pipeline: Pipeline, folder: Path, faulty: Collection[str] = ()) 
     named_secrets = [(where, text) for where, text in locate(pipeline, str) if _SECRET_KEY.search(str(where[-1]))]
     for where, _ in [*locate(pipeline, SecretStr), *named_secrets]:
         yield where, "options are written to disk and to MLflow. Read secrets from environment variables."
-    for where, path in locate(pipeline, Path):
-        if not (folder / path).exists():
-            yield where, f"{folder / path} does not exist. Paths are relative to the pipeline file."
 
 
 def check_stages(pipeline: Pipeline) -> Iterator[Fault]:

@@ -14,6 +14,8 @@ from pawl_plugins.rewards.final_answer import final_answers, gold_answer
 from pawl_plugins.rewards.plain_numbers import Number, read_number
 from pawl_plugins.rewards.rule import CORRECT, UNREADABLE, WRONG, GoldError, brief, faults_of, gold_text, grade_each
 
+_BLANKS = ("nan", "n/a", "na", "null")
+"""What exports write in a cell that had no value."""
 _REMEMBERED = 10_000
 _LONGEST = 1000
 """By how many characters answers may outrun the gold. Beyond that they are a loop, which would stall the parser."""
@@ -69,7 +71,7 @@ class _Examiner:
         return _compare_plainly(gold, answers) or self._symbolic_grade(gold.text, tuple(answers))
 
     def _read_gold(self, answer: str) -> _Gold:
-        if not (text := gold_answer(answer)):
+        if answer.casefold() in _BLANKS or not (text := gold_answer(answer)):
             return _Gold(fault=f"the answer {brief(answer)} gives no one final value")
         if number := read_number(text):
             return _Gold(text, number)
