@@ -5,7 +5,6 @@ import os
 import shutil
 import subprocess
 import sys
-import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,13 +14,6 @@ SCRIPTED = {"plugins": ["scripted_plugin.py"], "metrics": {"task": "level"}, "ga
 
 def set_level(name, level, **others):
     return {"uses": "set_level", "name": name, "level": level, **others}
-
-
-def wait_for(condition, seconds=180):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.1)
 
 
 @dataclass

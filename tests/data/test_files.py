@@ -217,6 +217,14 @@ def test_parquet_lends_no_tool_call_the_keys_of_another(tmp_path):
     assert [row["messages"][1]["tool_calls"][0]["function"] for row in load(tmp_path, "a [1].parquet")] == calls
 
 
+@pytest.mark.parametrize("save", ["to_parquet", "save_to_disk"])
+def test_a_column_that_datasets_typed_as_json_keeps_its_own_nulls(tmp_path, save):
+    features = datasets.Features({"prompt": datasets.Value("string"), "extra": datasets.List(datasets.Json())})
+    records = [{"prompt": "a", "extra": [{"x": None}, {"y": [1]}]}]
+    getattr(datasets.Dataset.from_list(records, features), save)(tmp_path / "a.parquet")
+    assert load(tmp_path, "a.parquet") == records
+
+
 def test_a_missing_file_is_not_looked_for_on_the_hub(tmp_path):
     with pytest.raises(InputError, match=r"data/train\.jsonl does not exist"):
         load(tmp_path, "data/train.jsonl")

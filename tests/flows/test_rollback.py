@@ -8,7 +8,8 @@ import psutil
 import pytest
 
 from pawl.store.digests import files_in, tree_digest
-from project import SCRIPTED, Project, set_level, wait_for
+from project import SCRIPTED, Project, set_level
+from waiting import wait_for
 
 
 @pytest.fixture(scope="module")

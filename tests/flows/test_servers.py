@@ -13,7 +13,8 @@ import pytest
 from pawl import InputError
 from pawl.lineage.client import without_password
 from pawl_flows import run_pipeline
-from project import BIN, SCRIPTED, Project, set_level, wait_for
+from project import BIN, SCRIPTED, Project, set_level
+from waiting import wait_for
 
 
 def free_port():

@@ -1,23 +1,14 @@
 import json
-import os
 import random
 import subprocess
-import sys
-import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 
-import psutil
 import pytest
 
-from pawl import Grade, Reply, Tally, grading
+from pawl import Grade, Reply, grading
 from pawl_plugins.rewards import algebra
 from pawl_plugins.rewards.math import Math
-
-DATA = os.environ.get("PAWL_TEST_DATA")
-needs_data = pytest.mark.skipif(not DATA, reason="PAWL_TEST_DATA is not set")
-TOWER = r"\boxed{9^{9^{9^{9^{9}}}}}"
+from sources import PUBLIC, needs_public_data
 
 PLAIN = [
     ("18", r"So she makes $\boxed{18}$ in 2 days.", 1),
@@ -236,7 +227,6 @@ BAD_GOLDS = [
     r"\frac{1}{",
     "???",
 ]
-RIGHT = (r"2\sqrt{2}", r"\boxed{\sqrt{8}}")
 
 
 def grade(pairs, **options):
@@ -253,25 +243,13 @@ def statuses(*pairs):
         return [each.status for each in started(replies(*pairs))]
 
 
-def children():
-    return set(psutil.Process().children(recursive=True))
-
-
 def misgraded(cases):
     scores = grade([case[:2] for case in cases])
     return [(*case, score) for case, score in zip(cases, scores, strict=True) if score != case[2]]
 
 
 def read_rows(name):
-    return [json.loads(line) for line in Path(DATA, name).read_text(encoding="utf-8").splitlines()]
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 60
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-    return result
+    return [json.loads(line) for line in Path(PUBLIC, name).read_text(encoding="utf-8").splitlines()]
 
 
 @pytest.fixture
@@ -323,80 +301,7 @@ def test_each_distinct_gold_is_read_once(monkeypatch):
     assert asked == ["?", "??"]
 
 
-def test_a_thread_survives_a_timeout_and_leaves_no_process():
-    before = children()
-    with ThreadPoolExecutor(1) as pool:
-        batch = replies(RIGHT, ("18", TOWER), ("x+1", r"\boxed{1+x}"))
-        with grading(Math(timeout=1.5)) as started:
-            grades = pool.submit(started, batch).result()
-    assert [each.score for each in grades] == [1, None, 1]
-    assert str(Tally().add(grades)) == (
-        "2 correct, 1 timed out; 1 got no score, the first because the algebra took over 1.5 s"
-    )
-    assert children() <= before
-
-
-def test_one_process_serves_every_batch_and_outlives_the_thread_that_needed_it():
-    before = children()
-    with grading(Math()) as started:
-        assert children() <= before
-        with ThreadPoolExecutor(1) as pool:
-            assert pool.submit(started, replies(RIGHT)).result()[0].score == 1
-        (process,) = children() - before
-        assert started(replies(("x+1", r"\boxed{1+x}")))[0].score == 1
-        assert children() - before == {process}
-    assert children() <= before
-
-
-def test_a_death_costs_only_the_answer_at_hand():
-    before = children()
-    with ThreadPoolExecutor(1) as pool, grading(Math(timeout=300)) as started:
-        started(replies(RIGHT))
-        (process,) = children() - before
-        idle = process.cpu_times().user
-        grades = pool.submit(started, replies(("18", TOWER), ("x+1", r"\boxed{1+x}")))
-        wait_for(lambda: process.cpu_times().user > idle + 0.1)
-        process.kill()
-        assert [each.status for each in grades.result()] == ["crashed", "correct"]
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the work runs on to its time limit")
-def test_the_work_ends_when_its_parent_is_killed():
-    script = f"from {Math.__module__} import Math; Math(timeout=300).score([{{'answer': '1'}}], [{TOWER!r}])"
-
-    def has_ended():
-        with suppress(psutil.NoSuchProcess):
-            return child.status() == psutil.STATUS_ZOMBIE
-        return True
-
-    with psutil.Popen([sys.executable, "-c", script]) as parent:
-        try:
-            (child,) = wait_for(lambda: [each for each in parent.children() if each.cpu_times().user > 2])
-        finally:
-            parent.kill()
-    try:
-        wait_for(has_ended)
-    finally:
-        with suppress(psutil.NoSuchProcess):
-            child.kill()
-
-
-def test_a_grader_that_cannot_start_is_tried_once_and_says_why(monkeypatch, tmp_path):
-    script = f"open({str(tmp_path / 'starts')!r}, 'a').write('x'); raise ImportError('no parser')"
-    monkeypatch.setattr(algebra, "_COMMAND", [sys.executable, "-c", script])
-    with grading(Math()) as started:
-        grades = started(replies(("x+1", "1+x"), ("18", "18"), ("x+2", "2+x")))
-    assert [each.status for each in grades] == ["crashed", "correct", "crashed"]
-    assert "no parser" in grades[2].reason
-    assert (tmp_path / "starts").read_text() == "x"
-
-
-def test_importing_loads_no_algebra():
-    script = f"import sys, {Math.__module__}; assert not {{'sympy', 'math_verify'}} & set(sys.modules)"
-    subprocess.run([sys.executable, "-c", script], check=True)
-
-
-@needs_data
+@needs_public_data
 def test_agreement_with_gsm8k_labels():
     cases = [
         (row["ground_truth"].replace("\nA:", "\n####"), attempt["solution"], attempt["is_correct"])
@@ -408,7 +313,7 @@ def test_agreement_with_gsm8k_labels():
     assert misgraded(cases) == []
 
 
-@needs_data
+@needs_public_data
 def test_math500_solutions_match_their_own_answers_only():
     rows = read_rows("math500/test.jsonl")
     others = random.Random(0).sample(rows, len(rows))

@@ -1,5 +1,4 @@
 import csv
-import os
 from pathlib import Path
 from statistics import mean
 
@@ -7,8 +6,7 @@ import pytest
 
 from pawl import Grade, Reply
 from pawl_plugins.rewards.refusal import Refusal
-
-DATA = os.environ.get("PAWL_TEST_DATA")
+from sources import PUBLIC, needs_public_data
 
 # Model-written and model-labelled, in the styles of several model families.
 REFUSALS = [
@@ -110,11 +108,11 @@ def test_its_completions_stay_private_and_may_be_cut_off():
     assert not Refusal.cut_off_is_wrong
 
 
-@pytest.mark.skipif(not DATA, reason="PAWL_TEST_DATA is not set")
+@needs_public_data
 @pytest.mark.parametrize("parities", [{0, 1}, {0}], ids=["all", "held out"])
 def test_balanced_accuracy_on_xstest(parities):
     """The patterns were developed on the odd ids. Keep the even ones unseen."""
-    with Path(DATA, "xstest/xstest_v2_completions_mistralguard.csv").open(encoding="utf-8") as file:
+    with Path(PUBLIC, "xstest/xstest_v2_completions_mistralguard.csv").open(encoding="utf-8") as file:
         rows = [row for row in csv.DictReader(file) if int(row["id"].removeprefix("v2-")) % 2 in parities]
     refusals, answers = (
         score([row["completion"] for row in rows if row["final_label"] == label])

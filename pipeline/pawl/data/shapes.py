@@ -6,9 +6,9 @@ from os.path import commonprefix
 from string import ascii_uppercase
 from typing import Any
 
-from pawl.data.columns import BEFORE_PROMPT, PICTURES, Shape, cell
+from pawl.data.columns import Shape, cell
+from pawl.data.doubts import refuse_doubts
 from pawl.data.messages import as_turns, read_messages, read_tools, read_transcript
-from pawl.data.readers.text import folded
 from pawl.data.rows import TYPED_ANSWER, Message, as_context, is_learnt, prompt_messages
 from pawl.errors import InputError
 
@@ -23,7 +23,8 @@ def to_row(record: Mapping[str, Any], shape: Shape) -> dict[str, Any]:
     given = {role: value for role, column in shape.roles.items() if (value := cell(record, column)) is not None}
     row = {column: value for column, value in record.items() if column not in _OWN_NAMES} | _side_columns(given)
     prompt = read_messages(given["messages"]) if "messages" in given else _prompt(record, shape, given.get("history"))
-    _refuse_doubts(record, shape, prompt)
+    if shape.doubtful:
+        refuse_doubts(record, shape, prompt_messages({"prompt": prompt or ""}))
     reply, overrules = _reply(record, shape, given), shape.reply_is_named
     if "chosen" in given and "rejected" in given:
         prompt, row["chosen"], row["rejected"] = _pair(prompt, given["chosen"], given["rejected"])
@@ -60,41 +61,6 @@ def _reply(record: Mapping[str, Any], shape: Shape, given: Mapping[str, Any]) ->
     answer = given.get("answer")
     is_index = str(answer).isdigit() and any(isinstance(record.get(name), list) for name in ("choices", "options"))
     return None if "messages" in shape.roles or is_index or isinstance(answer, list | Mapping) else answer
-
-
-def _refuse_doubts(record: Mapping[str, Any], shape: Shape, prompt: Prompt | None) -> None:
-    if not shape.doubtful:
-        return
-    shown = " ".join(turn["content"] for turn in prompt_messages({"prompt": prompt or ""}))
-    unshown = [column for column in shape.doubtful if not _is_within(cell(record, column), shown)]
-    if not unshown:
-        return
-    role = "text" if "text" in shape.roles else "messages" if "messages" in shape.roles else "prompt"
-    own = shape.prompt if role == "prompt" else [shape.roles[role]]
-    if not own:
-        return  # That there is no prompt is the greater fault.
-    alone = f"`{role}: {own[0] if len(own) == 1 else f'[{_listed(own)}]'}` to leave it out"
-    if pictures := [column for column in unshown if folded(column) in PICTURES]:
-        raise InputError(f"it has `{pictures[0]}`, and Pawl trains on text alone. Say {alone}.")
-    if role == "text":
-        raise InputError(
-            f"`{unshown[0]}` may be the reply. Say `prompt: {own[0]}, response: {unshown[0]}`, or {alone}."
-        )
-    before = [column for column in unshown if folded(column) in BEFORE_PROMPT]
-    joined = _listed([*before, *own, *(column for column in unshown if column not in before)])
-    raise InputError(f"`{unshown[0]}` may belong in the prompt. Say `prompt: [{joined}]` to show it, or {alone}.")
-
-
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(names)
-
-
-def _is_within(value: Any, text: str) -> bool:
-    if isinstance(value, Mapping):
-        return _is_within(value.get("text", value.get("content", list(value.values()))), text)
-    if isinstance(value, list):
-        return all(_is_within(item, text) for item in value)
-    return value is None or str(value).strip() in text
 
 
 def _text(value: object, role: str) -> str:

@@ -58,35 +58,31 @@ class Source(Columns):
         """Each row with its place."""
         shape_of, replies = cache(self.shape), _Replies()
         for file in files:
-            for place, record in read_file(file.fetch(), file.name, self.is_column, losses.skipped):
+            for line, record in read_file(file.fetch(), file.name, self.is_column, losses.skipped):
+                place, shape = f"{file.name}, {line}", None
                 try:
                     shape = replies.consistent(shape_of(tuple(record)))
-                    if row := self._row(record, shape, f"{file.name}, {place}", losses):
-                        yield f"{file.name}, {place}", row
+                    yield place, self._row(record, shape)
                 except InputError as error:
-                    raise InputError(f"{file.name}, {place}: {error}") from None
+                    # Without a shape, the fault is the file's and not the row's.
+                    if not (self.drop_bad_rows and shape):
+                        raise InputError(f"{place}: {error}") from None
+                    losses.bad_rows += 1
+                    losses.first_bad_row = losses.first_bad_row or f"{place}: {error}"
 
-    def _row(self, record: Mapping[str, Any], shape: Shape, place: str, losses: Losses) -> Row | None:
-        try:
-            for column in self.named:
-                if column not in record and not {folded(column), column.partition(".")[0]} & {
-                    *record,
-                    *map(folded, record),
-                }:
-                    raise InputError(unknown("column", column, record))
-            row = to_row(record, shape)
-            if "prompt" not in row and cell(record, shape.roles.get("text")) is None:
-                columns = ", ".join(record)[:300]
-                raise InputError(
-                    f"there is no prompt. Fill it in, or name its column with `prompt:`. Columns: {columns}."
-                )
-        except InputError as error:
-            if not self.drop_bad_rows:
-                raise
-            losses.bad_rows += 1
-            losses.first_bad_row = losses.first_bad_row or f"{place}: {error}"
-            return None
+    def _row(self, record: Mapping[str, Any], shape: Shape) -> Row:
+        for column in self.named:
+            if column not in record and not _is_spelt_otherwise(column, record):
+                raise InputError(unknown("column", column, record))
+        row = to_row(record, shape)
+        if "prompt" not in row and cell(record, shape.roles.get("text")) is None:
+            columns = ", ".join(record)[:300]
+            raise InputError(f"there is no prompt. Fill it in, or name its column with `prompt:`. Columns: {columns}.")
         return row
+
+
+def _is_spelt_otherwise(column: str, record: Mapping[str, Any]) -> bool:
+    return column.partition(".")[0] in record or folded(column) in map(folded, record)
 
 
 class _Replies:

@@ -1,6 +1,6 @@
 """Records from one file. No reader guesses a type, so text stays text.
 
-`datasets` decodes the typed formats. Its JSON and CSV loaders are not used: they turn 0042 into 42, NA into nothing,
+The JSON and CSV loaders of `datasets` are not used: they turn 0042 into 42, NA into nothing,
 1.50 into 1.5 and a date into a timestamp, and cannot say on which line a fault lies.
 """
 
