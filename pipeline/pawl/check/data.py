@@ -35,9 +35,13 @@ def check_components(options: object, folder: Path) -> tuple[list[Finding], list
     missing = {where: folder / path for where, path in locate(options, Path) if not (folder / path).exists()}
     findings = [Finding.at(where, f"{path} does not exist.") for where, path in missing.items()]
     broken = []
+    asked: list[tuple[Component, list[str]]] = []  # Asking can start a process, and stages and retries share rewards.
     for where, component in locate(options, Component):
         lacks_files = any(at[: len(where)] == where for at in missing)
-        obstacles = [] if lacks_files else list(component.obstacles(folder))
+        obstacles = next((answer for other, answer in asked if other == component), None)
+        if obstacles is None:
+            obstacles = [] if lacks_files else list(component.obstacles(folder))
+            asked.append((component, obstacles))
         findings += [Finding.at(where, obstacle) for obstacle in obstacles]
         broken += [component] if obstacles or lacks_files else []
     return findings, broken

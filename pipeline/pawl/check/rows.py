@@ -38,7 +38,7 @@ def check_rows(
             reads, read = use.owner.reads if reader is use.owner else "rows", data[name]
             unwanted = np.zeros(read.rows, np.bool_)
             for fault in _cached_faults(plan, workspace, reader, reads, name, read, golds):
-                if fault.fatal and plan.pipeline.source_of(name).drop_bad_rows and len(fault.rows) * 2 <= read.rows:
+                if fault.fatal and plan.pipeline.source_of(name).drop_bad_rows and not fault.is_most:
                     unwanted[fault.rows] = True
                 else:
                     findings.append(_finding(where, fault, read, workspace))
@@ -69,8 +69,10 @@ def _faults(reader: Component, reads: str, rows: Sequence[Row], golds: int | Non
     stride = max(1, len(rows) // golds) if golds else 1
 
     def add(kind: str, index: int, reason: str, fatal: bool) -> None:
-        among = len(rows) if fatal else len(range(0, len(rows), stride))
-        found.setdefault(kind, RowFault(reason=reason, among=among, fatal=fatal)).rows.append(index)
+        if kind not in found:
+            among = len(rows) if fatal else len(range(0, len(rows), stride))
+            found[kind] = RowFault(reason=reason, among=among, fatal=fatal)
+        found[kind].rows.append(index)
 
     for number, chunk in enumerate(chunks(rows, ROWS_AT_ONCE)):
         to_try: dict[int, tuple[Reward, dict[int, Row]]] = {}
@@ -116,9 +118,7 @@ def _finding(where: Location, fault: RowFault, data: DataSet, workspace: Workspa
     tried = " that were tried" if fault.among < data.rows else ""
     extent = f"{len(fault.rows):,} of {fault.among:,} rows{tried}, first at {workspace.data.place(data, fault.rows[0])}"
     if fault.fatal:
-        return Finding.at(
-            where, f"{extent}: {fault.reason}." + (f" {DROP_ADVICE}" * (len(fault.rows) * 2 <= data.rows))
-        )
-    if len(fault.rows) * 2 > fault.among:
+        return Finding.at(where, f"{extent}: {fault.reason}." + ("" if fault.is_most else f" {DROP_ADVICE}"))
+    if fault.is_most:
         return Finding.at(where, f"{extent}: {fault.reason}. Name another column with `answer:`, or another reward.")
     return Finding.at(where, f"{extent}: {fault.reason}. Such rows get no score.", "warning")

@@ -94,10 +94,10 @@ class Preparer:
         whole = data.rows
         for name, size in source.hold_out.items():
             count = size if isinstance(size, int) else max(1, round(size * whole))
-            # Another seed than the shuffle's, whose first rows `limit` has taken.
             kinds = groups(self._store.keys(data))
-            # Rows that ask the same go along, so that no prompt is on both sides.
-            same = np.isin(kinds, kinds[_seeded_order(kinds, source.seed + 2**32)[:count]])
+            # Another seed than the shuffle's, whose first rows `limit` has taken.
+            chosen = _seeded_order(kinds, source.seed + 2**32)[:count]
+            same = np.isin(kinds, kinds[chosen])  # Rows that ask the same go along, so no prompt is on both sides.
             if same.all():
                 raise InputError(
                     f"hold_out.{name} takes every row that is left of {source.path}, with those that ask the same. "

@@ -49,6 +49,10 @@ class RowFault(BaseModel):
     among: int
     fatal: bool
 
+    @property
+    def is_most(self) -> bool:
+        return len(self.rows) * 2 > self.among
+
 
 class RowStore:
     def __init__(self, folders: FolderStore) -> None:
