@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 QUICKSTART_DATA := configs/quickstart_data
 
-.PHONY: setup demo test lint
+.PHONY: setup demo test lint bench
 
 setup: .venv/installed $(QUICKSTART_DATA)
 
@@ -18,11 +18,18 @@ $(QUICKSTART_DATA): configs/make_quickstart_data.py | .venv/installed
 	$(BIN)/python $< $@
 	@touch $@
 
+.venv-vllm/installed: pyproject.toml tests/vllm/install.sh
+	PYTHON=$(PYTHON) tests/vllm/install.sh .venv-vllm
+	touch $@
+
 demo: setup
 	@$(BIN)/pawl run configs/quickstart.yaml
 
 test: setup
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+bench: setup .venv-vllm/installed
+	$(BIN)/python -m benchmarks.peers --vllm-python .venv-vllm/bin/python $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

@@ -95,6 +95,11 @@ def plain_chosen(model, sample, temperature=1.0):
     return plain_log_probs(model, sample, temperature)[range(len(sample.targets)), sample.targets]
 
 
+def draw(generator, prompts, counts, sampling):
+    """The completions of each prompt, in order."""
+    return [group for _, group in sorted(generator.sample(prompts, counts, sampling))]
+
+
 def copy_rows(letters, noise=""):
     """The task: repeat the letter. Each letter of `noise` adds a row with that wrong response."""
     return [

@@ -9,7 +9,7 @@ from pawl.data.renderer import Renderer
 from pawl.data.rows import prompt_messages
 from pawl.errors import StageError
 from pawl.grades import Grade, Grading, Reply, Status, Tally
-from pawl.samples import Generator, Group, Prompt, Rollout, Sampling
+from pawl.samples import Completion, Generator, Group, Prompt, Rollout, Sampling
 
 GRADES_TO_TRUST = 32
 """From so many on, a reward that mostly fails is broken, and not unlucky."""
@@ -27,7 +27,11 @@ class Rollouts:
         if self.tally.failed * 2 > self.tally.counts.total() >= GRADES_TO_TRUST:
             raise StageError(f"Most grades failed: {self.tally}. Check the reward and the gold answers.")
         prompt_ids = [self.renderer.prompt(prompt_messages(p.row), tools=p.row.get("tools")) for p in prompts]
-        drawn = self.generator.sample(prompt_ids, [prompt.count for prompt in prompts], self.sampling, on_finished)
+        drawn: list[list[Completion]] = [[] for _ in prompts]
+        for index, group in self.generator.sample(prompt_ids, [prompt.count for prompt in prompts], self.sampling):
+            drawn[index] = group
+            on_finished(len(group))
+        self.generator.sleep()
         replies = [
             Reply(prompt.row, self.renderer.text(completion.ids), completion.cut_off, completion.ids)
             for prompt, group in zip(prompts, drawn, strict=True)

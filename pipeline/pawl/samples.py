@@ -1,6 +1,6 @@
 """What passes between schedules, samplers, rewards and the learner. Token ids never go through text."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Protocol, Self
@@ -58,13 +58,12 @@ class Generator(Protocol):
     """A started sampler."""
 
     def sample(
-        self,
-        prompts: Sequence[Sequence[int]],
-        counts: Sequence[int],
-        sampling: Sampling,
-        on_finished: Callable[[int], None],
-    ) -> list[list[Completion]]:
-        """Draw `counts[i]` completions of `prompts[i]`, telling `on_finished` how many more are done."""
+        self, prompts: Sequence[Sequence[int]], counts: Sequence[int], sampling: Sampling
+    ) -> Iterator[tuple[int, list[Completion]]]:
+        """Draw `counts[i]` completions of `prompts[i]`, and yield them with `i` as soon as all are done."""
+
+    def sleep(self) -> None:
+        """Hand memory back until the next `sample`."""
 
     def sync(self) -> None:
         """Take on the policy's current weights."""

@@ -12,7 +12,7 @@ PROMPTS = [[1, *range(10, 10 + length)] for length in (3, 20, 9, 3)]
 
 
 def draw(policy, prompts, counts, sampling, seed=0, **options):
-    return TorchSampler(**options).start(policy, seed).sample(prompts, counts, sampling, lambda count: None)
+    return tiny.draw(TorchSampler(**options).start(policy, seed), prompts, counts, sampling)
 
 
 def stop_often(policy):
@@ -86,12 +86,12 @@ def test_sync_brings_the_new_weights(model_folder, architecture, precision, lora
     if lora:
         policy.add_adapter(lora)
     generator = TorchSampler().start(policy, 0)
-    ((before,),) = generator.sample(PROMPTS[:1], [1], Sampling(6, temperature=0), lambda count: None)
+    ((before,),) = tiny.draw(generator, PROMPTS[:1], [1], Sampling(6, temperature=0))
     torch.manual_seed(0)
     for weight in policy.model.parameters():
         weight.data += torch.randn_like(weight) * 0.1 * weight.requires_grad
     generator.sync()
-    ((after,),) = generator.sample(PROMPTS[:1], [1], Sampling(6, temperature=0), lambda count: None)
+    ((after,),) = tiny.draw(generator, PROMPTS[:1], [1], Sampling(6, temperature=0))
     assert after.log_probs != pytest.approx(before.log_probs, abs=0.15)
     assert after.log_probs == pytest.approx(policy.target_log_probs([Sample.of(PROMPTS[0], after.ids)])[0], abs=0.1)
 

@@ -93,7 +93,7 @@ def test_an_ungraded_rollout_is_counted_and_moves_no_mean():
 )
 def test_sampler_and_learner_agree_before_any_update(tmp_path, logits, sampling, expected):
     policy = with_logits(tmp_path, logits)
-    (group,) = TorchSampler().start(policy, 0).sample([[1]], [16], sampling, lambda count: None)
+    (group,) = tiny.draw(TorchSampler().start(policy, 0), [[1]], [16], sampling)
     drawn = next(completion for completion in group if completion.ids == [10])
     sample = replace(Sample.of([1], [10]), advantage=1, sampled_log_probs=drawn.log_probs)
     assert drawn.log_probs == pytest.approx([expected], abs=1e-4)

@@ -1,7 +1,7 @@
 """Decides which rows are in flight: finished ones leave the batch, and waiting groups join it."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 
@@ -29,26 +29,31 @@ class TorchGenerator:
     def close(self) -> None:
         self._decoder = None
 
+    def sleep(self) -> None:
+        if self._policy.device.type == "cpu":
+            self._decoder = None
+
     @torch.no_grad()
     def sample(
-        self,
-        prompts: Sequence[Sequence[int]],
-        counts: Sequence[int],
-        sampling: Sampling,
-        on_finished: Callable[[int], None],
-    ) -> list[list[Completion]]:
+        self, prompts: Sequence[Sequence[int]], counts: Sequence[int], sampling: Sampling
+    ) -> Iterator[tuple[int, list[Completion]]]:
         limits = [self._limit(prompt, sampling) for prompt in prompts]
         groups = [
-            [OpenRow(prompt, limit) for _ in range(count)]
-            for prompt, limit, count in zip(prompts, limits, counts, strict=True)
+            [OpenRow(index, prompt, limit) for _ in range(count)]
+            for index, (prompt, limit, count) in enumerate(zip(prompts, limits, counts, strict=True))
         ]
-        rows = [row for group in groups for row in group]
+        if not (rows := [row for group in groups for row in group]):
+            return
         drawer = Drawer(self._policy, sampling, self._source.renderer.stop_ids, self._random)
         if self._policy.key_value_shape is None:
-            generate_plainly(rows, self._max_rows or PLAIN_ROWS, drawer, on_finished)
-        elif rows:
-            _generate(groups, self._decoder_for(rows, self._policy.key_value_shape), drawer, on_finished)
-        return [[row.completion for row in group] for group in groups]
+            finished = generate_plainly(rows, self._max_rows or PLAIN_ROWS, drawer)
+        else:
+            finished = _generate(groups, self._decoder_for(rows, self._policy.key_value_shape), drawer)
+        unfinished = list(counts)
+        for row in finished:
+            unfinished[row.group] -= 1
+            if not unfinished[row.group]:
+                yield row.group, [each.completion for each in groups[row.group]]
 
     def _limit(self, prompt: Sequence[int], sampling: Sampling) -> int:
         room = self._policy.context_length - len(prompt)
@@ -73,9 +78,7 @@ class TorchGenerator:
         return old
 
 
-def _generate(
-    groups: Sequence[list[OpenRow]], decoder: Decoder, drawer: Drawer, on_finished: Callable[[int], None]
-) -> None:
+def _generate(groups: Sequence[list[OpenRow]], decoder: Decoder, drawer: Drawer) -> Iterator[OpenRow]:
     size = decoder.rows
     waiting = deque(group[start : start + size] for group in groups for start in range(0, len(group), size))
     live: list[OpenRow] = []
@@ -88,9 +91,9 @@ def _generate(
             states.append(decoder.prefill([row.prompt for row in joining], first_row=len(live)))
             live += joining
         drawer.extend(live, torch.cat(states))
-        if finished := sum(row.finished for row in live):
-            _close_ranks(live, len(live) - finished, decoder)
-            on_finished(finished)
+        if finished := [row for row in live if row.finished]:
+            _close_ranks(live, len(live) - len(finished), decoder)
+            yield from finished
 
 
 def _take(waiting: deque[list[OpenRow]], room: int) -> list[OpenRow]:

@@ -1,6 +1,6 @@
 """Sampling for models on the plain path, whose caches only `transformers` knows how to keep."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -11,14 +11,14 @@ from transformers import GenerationConfig
 from pawl_plugins.torch_sampler.rows import Drawer, OpenRow
 
 
-def generate_plainly(rows: Sequence[OpenRow], size: int, drawer: Drawer, on_finished: Callable[[int], None]) -> None:
+def generate_plainly(rows: Sequence[OpenRow], size: int, drawer: Drawer) -> Iterator[OpenRow]:
     # Prompts of one length need no padding, which a recurrent layer might not ignore.
     for _, same_length in groupby(sorted(rows, key=_prompt_length), _prompt_length):
         alike = list(same_length)
         for start in range(0, len(alike), size):
             batch = alike[start : start + size]
             _generate(batch, drawer)
-            on_finished(len(batch))
+            yield from batch
 
 
 def _prompt_length(row: OpenRow) -> int:

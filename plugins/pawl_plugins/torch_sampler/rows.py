@@ -12,6 +12,7 @@ from pawl.engine import Policy
 
 @dataclass
 class OpenRow:
+    group: int
     prompt: Sequence[int]
     limit: int
     completion: Completion = field(default_factory=Completion)
