@@ -1,0 +1,51 @@
+"""Who runs, and at which settings. `--search` tries them all, and the default run those that won."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    runner: str
+    settings: dict[str, Any] = field(default_factory=dict)
+    environment: dict[str, str] = field(default_factory=dict)
+    needs_vllm: bool = False
+    best: bool = False
+
+
+def _trl(name: str, runner: str, rows: int, best: bool = False, compiled: bool = False, **arguments: Any) -> Contender:
+    attention = arguments.pop("attention", "sdpa")
+    settings = {"rows": rows, "compiled": compiled, "attention": attention, "arguments": arguments}
+    label = f"{name}, {rows} at a time{', compiled' * compiled}"
+    return Contender(label, f"with_trl:{runner}", settings, needs_vllm="use_vllm" in arguments, best=best)
+
+
+PAWL = Contender("Pawl", "with_pawl:train", best=True)
+VLLM = {"use_vllm": True, "vllm_max_model_length": 1024}
+CPU = {
+    "sft": [
+        PAWL,
+        *(_trl("Trainer", "plain_sft", rows, compiled=each) for rows in (1, 2, 4) for each in (False, True)),
+        *(_trl("TRL", "sft", rows, compiled=each) for rows in (1, 2, 4) for each in (False, True)),
+        _trl("TRL padding-free", "sft", 4, padding_free=True),
+    ],
+    "rlvr": [
+        PAWL,
+        *(_trl("TRL", "grpo", rows, pad_to_multiple_of=None) for rows in (1, 2, 4, 8)),
+        _trl("TRL continuous batching", "grpo", 2, pad_to_multiple_of=None, use_transformers_continuous_batching=True),
+        *(_trl("TRL with vLLM", "grpo", 2, compiled=each, pad_to_multiple_of=None, **VLLM) for each in (False, True)),
+    ],
+    "distill": [
+        PAWL,
+        *(_trl("TRL SDFT", "sdft", rows, distillation_mode="full_logits") for rows in (1, 2, 4)),
+        _trl("TRL SDFT with vLLM", "sdft", 1, distillation_mode="full_logits", **VLLM),
+    ],
+    "sample": [
+        Contender("Pawl", "with_pawl:sample", best=True),
+        Contender("vLLM", "with_vllm:sample", needs_vllm=True),
+        Contender("vLLM eager", "with_vllm:sample", {"enforce_eager": True}, needs_vllm=True),
+    ],
+}
+GPU = {}
+CONTENDERS = {"cpu": CPU, "cuda": GPU}
