@@ -53,9 +53,11 @@ def test_greedy_takes_the_likeliest_token_whatever_the_model_ships(model_folder,
 @pytest.mark.skipif(tiny.DEVICE == "cuda", reason="a replayed CUDA graph calls no hooks")
 def test_a_prompt_runs_once_and_finished_rows_leave(model_folder):
     policy, counts = stop_often(tiny.policy(model_folder())), []
-    policy.model.get_input_embeddings().register_forward_hook(lambda _, inputs, __: counts.append(inputs[0].numel()))
+    embeddings = policy.for_sampling().model.get_input_embeddings()
+    embeddings.register_forward_hook(lambda _, inputs, __: counts.append(inputs[0].numel()))
     (group,) = draw(policy, [PROMPTS[1]], [16], Sampling(24))
-    assert sum(counts) == len(PROMPTS[1]) + sum(len(completion.ids) - 1 for completion in group)
+    live = [sum(len(each.ids) > step for each in group) for step in range(1, max(len(each.ids) for each in group))]
+    assert counts == [len(PROMPTS[1]), *(max(2, rows) for rows in live)]
 
 
 @pytest.mark.parametrize("limits", [{}, {"top_k": 3}, {"top_p": 0.5}, {"top_k": 10, "top_p": 0.8}])

@@ -1,15 +1,7 @@
 """The torch side of Pawl. Import it inside `run` or `measure`, so that checking a pipeline stays quick."""
 
-from pawl.engine.attention import (
-    Layout,
-    Scoring,
-    Spans,
-    TreeLayout,
-    bias_from,
-    can_flash,
-    dense_attention,
-    flash_attention,
-)
+from pawl.engine.attention import Layout, TreeLayout
+from pawl.engine.flash import Spans, can_flash, flash_attention
 from pawl.engine.gradients import Objective, Tokens, accumulate
 from pawl.engine.learner import Learner
 from pawl.engine.loop import Step
@@ -17,6 +9,7 @@ from pawl.engine.packing import PrefixTree
 from pawl.engine.policy import Policy
 from pawl.engine.prediction import Prediction
 from pawl.engine.probe import KeyValueShape
+from pawl.engine.scoring import Scoring, bias_from
 from pawl.worker.hardware import key_value_budget
 
 __all__ = [
@@ -35,7 +28,6 @@ __all__ = [
     "accumulate",
     "bias_from",
     "can_flash",
-    "dense_attention",
     "flash_attention",
     "key_value_budget",
 ]

@@ -36,7 +36,7 @@ class Learner:
         policy, wanted = self._policy, self._options.compile
         fast_path = policy.packed and policy.device.type == "cuda" and policy.dtype == torch.bfloat16
         if wanted or (wanted is None and fast_path and steps >= STEPS_WORTH_COMPILING):
-            policy.compile()
+            policy.compiled = True
 
     def set_rate(self, step: int, steps: int) -> float:
         """Set the learning rate of `step`, counting from 0. No step gets a rate of zero."""

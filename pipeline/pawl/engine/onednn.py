@@ -1,9 +1,10 @@
-"""fp32 linear layers on x86 CPUs through oneDNN, which torch itself uses only for bf16.
+"""Linear layers on x86 CPUs through oneDNN, which torch itself uses only for bf16 and never prepacks for.
 
-MKL, the default, runs at half its speed on AMD processors.
+MKL, the default for fp32, runs at half its speed on AMD processors.
 """
 
 import platform
+from collections.abc import Callable, Sequence
 from types import MethodType
 from typing import Any
 
@@ -11,11 +12,36 @@ import torch
 from torch import Tensor, nn
 
 
+def serves(device: torch.device, dtype: torch.dtype) -> bool:
+    usable = device.type == "cpu" and platform.machine() == "x86_64" and torch.backends.mkldnn.is_available()
+    return usable and (dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported())
+
+
 def accelerate(model: nn.Module) -> None:
-    if platform.machine() == "x86_64" and torch.backends.mkldnn.is_available():
-        for module in model.modules():
-            if type(module) is nn.Linear:
-                module.forward = MethodType(_forward, module)  # type: ignore[method-assign]
+    for module in model.modules():
+        if type(module) is nn.Linear:
+            module.forward = MethodType(_forward, module)  # type: ignore[method-assign]
+
+
+class Prepacked:
+    """Takes over layers that are called in turn on one input. The first call computes the outputs of all."""
+
+    def __init__(self, layers: Sequence[nn.Linear]) -> None:
+        self._widths = [layer.out_features for layer in layers]
+        self._outputs: list[Tensor] = []
+        for index, layer in enumerate(layers):
+            layer.weight = nn.Parameter(layer.weight.new_empty(0), requires_grad=False)
+            layer.forward = MethodType(self._next if index else self._first, layer)  # type: ignore[method-assign]
+
+    def load(self, stacked: Tensor) -> None:
+        self._weight = torch.ops.mkldnn._reorder_linear_weight(stacked)
+
+    def _first(self, layer: nn.Linear, inputs: Tensor) -> Tensor:
+        self._outputs[:] = _times_transposed(inputs, self._weight).split(self._widths, -1)
+        return self._next(layer, inputs)
+
+    def _next(self, layer: nn.Linear, inputs: Tensor) -> Tensor:
+        return _with_bias(layer, self._outputs.pop(0))
 
 
 def _forward(layer: nn.Linear, inputs: Tensor) -> Tensor:
@@ -23,13 +49,23 @@ def _forward(layer: nn.Linear, inputs: Tensor) -> Tensor:
     if not plain_fp32 or not inputs.numel():
         return nn.Linear.forward(layer, inputs)
     product: Tensor = _Product.apply(inputs.reshape(-1, inputs.shape[-1]), layer.weight)  # type: ignore[no-untyped-call]
-    outputs = product.reshape(*inputs.shape[:-1], -1)
+    return _with_bias(layer, product.reshape(*inputs.shape[:-1], -1))
+
+
+def _with_bias(layer: nn.Linear, outputs: Tensor) -> Tensor:
     return outputs if layer.bias is None else outputs + layer.bias
 
 
-def _times_transposed(left: Tensor, right: Tensor) -> Tensor:
-    product: Tensor = torch.ops.mkldnn._linear_pointwise(left, right, None, "none", [], "")
-    return product
+# An operator of our own, since `torch.compile` takes oneDNN's only with constant weights.
+_library = torch.library.Library("pawl", "FRAGMENT")
+_library.define("times_transposed(Tensor left, Tensor right) -> Tensor", tags=[torch.Tag.needs_exact_strides])
+_library.impl(
+    "times_transposed",
+    lambda left, right: torch.ops.mkldnn._linear_pointwise.default(left, right, None, "none", [], ""),
+    "CompositeExplicitAutograd",
+)
+torch.library.register_fake("pawl::times_transposed", lambda left, right: left.new_empty(*left.shape[:-1], right.shape[0]))
+_times_transposed: Callable[[Tensor, Tensor], Tensor] = torch.ops.pawl.times_transposed.default
 
 
 class _Product(torch.autograd.Function):

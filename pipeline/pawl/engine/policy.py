@@ -2,9 +2,11 @@
 
 import copy
 import logging
+import math
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from functools import cached_property
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cached_property, partial
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
+from torch.utils.checkpoint import checkpoint
 from transformers import AutoModelForCausalLM
 
 from pawl.components.training import Lora
@@ -19,8 +22,10 @@ from pawl.data.chat import Chat
 from pawl.data.renderer import Renderer
 from pawl.engine import attention, onednn, packing
 from pawl.engine.adapter import Adapter
+from pawl.engine.blocks import Call, calling, compiling, forward
 from pawl.engine.prediction import Prediction, log_prob_of
 from pawl.engine.probe import KeyValueShape, probe
+from pawl.engine.replica import Replica
 from pawl.engine.tying import is_tied, untie
 from pawl.errors import StageError
 from pawl.samples import Sample
@@ -29,6 +34,8 @@ from pawl.worker.inspection import context_length
 from pawl.worker.setup import Platform
 
 log = logging.getLogger(__name__)
+Layouts = attention.Layout | Sequence[attention.Layout]
+_recomputed = partial(checkpoint, use_reentrant=False)
 
 
 def load_model(folder: Path, device: torch.device, dtype: torch.dtype) -> Any:
@@ -40,7 +47,7 @@ def load_model(folder: Path, device: torch.device, dtype: torch.dtype) -> Any:
         raise StageError(f"{folder} lacks weights such as {missing[0]}. Name a whole causal language model.")
     if getattr(model.config.get_text_config(), "attn_logit_softcapping", None):
         model.set_attn_implementation("eager")  # SDPA ignores the cap in some versions.
-    if device.type == "cpu" and dtype == torch.float32:
+    if dtype == torch.float32 and onednn.serves(device, dtype):
         onednn.accelerate(model)
     # Dropout stays off in training too, or the learner would disagree with the sampler.
     return model.to(device).eval()
@@ -59,8 +66,11 @@ class Policy:
         self.context_length = context_length(self.config)
         self.micro_batch_tokens = MICRO_BATCH_TOKENS[self.device.type]
         self.adapter: Adapter | None = None
-        self._replica: Any = None
-        self._log_prob_of = log_prob_of
+        self.compiled = False
+        """Whether element-wise work is fused by `torch.compile`, which first takes a while."""
+        self.activation_tokens = math.inf
+        """How many tokens' activations fit in memory. A larger micro-batch computes them again going backward."""
+        self._sampled: tuple[Policy, Replica] | None = None
         self.key_value_shape: KeyValueShape | None = None
         try:
             self.key_value_shape = probe(self)
@@ -79,7 +89,7 @@ class Policy:
     def tokenizer(self) -> Any:
         return self.renderer.tokenizer
 
-    @property
+    @cached_property
     def blocks(self) -> nn.ModuleList:
         for module in self.model.base_model.modules():
             if isinstance(module, nn.ModuleList) and len(module) == self.config.num_hidden_layers:
@@ -90,12 +100,12 @@ class Policy:
         """Freeze the weights and train an adapter, which is merged into them when the policy is saved."""
         self.adapter = Adapter(self.model, lora)
 
-    def compile(self) -> None:
-        """Fuse the element-wise work, which is over half of a step on a GPU. The blocks share one compilation."""
-        torch._dynamo.config.suppress_errors = True  # A machine without a C compiler trains uncompiled.
-        self._log_prob_of = torch.compile(log_prob_of, dynamic=True)
-        for block in self.blocks:
-            block.compile(dynamic=True)
+    def weights(self) -> Iterator[tuple[str, Tensor]]:
+        """The state of the plain model, with any adapter merged."""
+        return self.adapter.merged_weights() if self.adapter else iter(self.model.state_dict().items())
+
+    def fused(self, function: Call) -> Call:
+        return compiling(function) if self.compiled else function
 
     def micro_batches(self, samples: Sequence[Sample]) -> list[list[int]]:
         return packing.split(samples, self.micro_batch_tokens, self.packed)
@@ -106,10 +116,13 @@ class Policy:
         with self.autocast():
             if self.packed:
                 tree = packing.PrefixTree(sequences)
-                return self.run_tree(tree, attention.TreeLayout(tree, self.device))[_nodes(samples, tree.paths)]
+                hidden = self.run_tree(tree, attention.TreeLayout(tree, self.device), self.compiled)
+                return hidden[_nodes(samples, tree.paths)]
             # Causal models never look right, so padding there needs no mask.
             ids = pad_sequence([torch.tensor(sequence) for sequence in sequences], batch_first=True)
-            logits: Tensor = self.model(input_ids=ids.to(self.device), use_cache=False).logits
+            recomputing = self._recomputes(ids.numel())
+            with calling(self.blocks, repeat(partial(_recomputed, forward))) if recomputing else nullcontext():
+                logits: Tensor = self.model(input_ids=ids.to(self.device), use_cache=False).logits
             return logits.flatten(0, 1)[_nodes(samples, np.arange(ids.numel()).reshape(ids.shape))]
 
     def chunks(self, states: Tensor) -> Sequence[Tensor]:
@@ -118,7 +131,7 @@ class Policy:
 
     def predict(self, states: Tensor, temperature: float = 1.0) -> Prediction:
         with self.autocast():
-            return Prediction(self.logits(states) if self.packed else states, temperature, self._log_prob_of)
+            return Prediction(self.logits(states) if self.packed else states, temperature, self.fused(log_prob_of))
 
     @torch.no_grad()
     def target_log_probs(self, samples: Sequence[Sample], temperature: float = 1.0) -> list[list[float]]:
@@ -149,16 +162,18 @@ class Policy:
         paths = packing.PrefixTree(self._inputs(samples)).paths if self.packed else padded
         return hidden.flatten(0, 1)[_nodes(samples, paths)]
 
-    def run_tree(self, tree: packing.PrefixTree, layout: attention.Layout) -> Tensor:
+    def run_tree(self, tree: packing.PrefixTree, layouts: Layouts, compiled: bool = False) -> Tensor:
         ids, positions = (torch.from_numpy(array).to(self.device) for array in (tree.ids, tree.positions))
-        return self.run(ids, positions, layout)
+        return self.run(ids, positions, layouts, compiled)
 
-    def run(self, ids: Tensor, positions: Tensor, layout: attention.Layout) -> Tensor:
-        """The final hidden state of each token. For the packed path only."""
-        with self._own_attention():
-            output = self.model.base_model(
-                input_ids=ids[None], position_ids=positions[None], use_cache=False, layout=layout
-            )
+    def run(self, ids: Tensor, positions: Tensor, layouts: Layouts, compiled: bool = False) -> Tensor:
+        """The final hidden state of each token, given a layout, or one for each block. For the packed path only."""
+        call = compiling(forward) if compiled else forward
+        if self._recomputes(len(ids)):
+            call = partial(_recomputed, self._own_attention()(call))
+        each = layouts if isinstance(layouts, Sequence) else repeat(layouts)
+        with self._own_attention(), calling(self.blocks, (partial(call, layout=layout) for layout in each)):
+            output = self.model.base_model(input_ids=ids[None], position_ids=positions[None], use_cache=False)
         hidden: Tensor = output.last_hidden_state[0]
         return hidden
 
@@ -179,22 +194,25 @@ class Policy:
     @torch.no_grad()
     def for_sampling(self) -> "Policy":
         """The current weights at compute precision, adapter merged. Each call refreshes the same copy."""
-        if self.dtype == torch.float32 and self.adapter is None:
+        prepacks = self.packed and onednn.serves(self.device, self.dtype)
+        if self.dtype == torch.float32 and self.adapter is None and not prepacks:
             return self
-        if self._replica is None:
-            self._replica = copy.copy(self)
-            self._replica.model = load_model(self.folder, self.device, self.dtype)
+        if self._sampled is None:
+            twin, replica = copy.copy(self), Replica(load_model(self.folder, self.device, self.dtype))
+            twin.model, twin.compiled = replica.model, False
+            vars(twin).pop("blocks", None)
             if not is_tied(self.model):
-                untie(self._replica.model)
-            self._replica.model.requires_grad_(False)
-        weights = self.adapter.merged_weights() if self.adapter else self.model.state_dict().items()
-        stale = self._replica.model.state_dict()
-        for name, weight in weights:
-            stale.pop(name).copy_(weight)
-        if stale:
-            raise StageError(f"The sampler got no new value for {min(stale)}: the model's layers were changed.")
-        replica: Policy = self._replica
-        return replica
+                untie(twin.model)
+            if prepacks:
+                tree = packing.PrefixTree([[0, 0]])
+                replica.prepack(lambda: twin.logits(twin.run_tree(tree, attention.TreeLayout(tree, self.device))))
+            self._sampled = twin, replica
+        twin, replica = self._sampled
+        replica.load(self.weights())
+        return twin
+
+    def _recomputes(self, tokens: int) -> bool:
+        return torch.is_grad_enabled() and tokens > self.activation_tokens
 
     def _inputs(self, samples: Sequence[Sample]) -> list[Sequence[int]]:
         sequences = [packing.inputs(sample) for sample in samples]

@@ -23,6 +23,11 @@ class Prediction:
         """[targets, vocabulary]"""
         return _tempered(self.logits, self.temperature).log_softmax(-1)
 
+    @property
+    def probs(self) -> Tensor:
+        """[targets, vocabulary]"""
+        return _tempered(self.logits, self.temperature).softmax(-1)
+
     def of(self, ids: Tensor) -> Tensor:
         """[targets]. In a compiled policy this never stores the whole distribution."""
         return self._log_prob_of(self.logits, ids, self.temperature)

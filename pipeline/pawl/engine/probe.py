@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from pawl.engine.attention import Scoring, TreeLayout, UnsupportedAttentionError
+from pawl.engine.attention import TreeLayout, UnsupportedAttentionError
 from pawl.engine.packing import PrefixTree
+from pawl.engine.scoring import Scoring
 
 if TYPE_CHECKING:
     from pawl.engine.policy import Policy
@@ -59,7 +60,7 @@ def probe(policy: Policy) -> KeyValueShape:
         raise
     except Exception as error:  # Model code that we cannot drive may raise anything.
         raise UnsupportedAttentionError(f"its packed forward pass raised {error!r}") from error
-    if len(set(layout.shapes)) != 1:
+    if len(set(layout.shapes)) != 1 or len(layout.shapes) != len(policy.blocks):
         raise UnsupportedAttentionError("its layers do not all use one shape of attention")
     if window is not None and window not in layout.windows:
         raise UnsupportedAttentionError("it does not tell its attention of its sliding window")

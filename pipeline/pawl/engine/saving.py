@@ -17,7 +17,6 @@ TOLERANCE = 1e-3
 
 
 @torch.no_grad()
-@torch.compiler.set_stance("force_eager")  # type: ignore[untyped-decorator]
 def save(policy: Policy, folder: Path) -> None:
     model = policy.model
     for name, weight in model.named_parameters():

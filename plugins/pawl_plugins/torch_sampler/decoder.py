@@ -1,149 +1,51 @@
-"""Runs the model over a key-value cache whose first rows are the live ones."""
+"""What the generator needs of a key-value cache, and the pass over prompts that fills one."""
 
-import logging
-import warnings
 from collections.abc import Callable, Sequence
-from functools import cached_property
-from typing import Any
+from dataclasses import dataclass
+from typing import Protocol
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from pawl import Sample
-from pawl.engine import (
-    KeyValueShape,
-    Policy,
-    PrefixTree,
-    Scoring,
-    Spans,
-    TreeLayout,
-    bias_from,
-    can_flash,
-    dense_attention,
-    flash_attention,
-)
+from pawl.engine import Layout, Policy, PrefixTree, Scoring, TreeLayout
 
-log = logging.getLogger(__name__)
+Keep = Callable[[Tensor, Tensor], None]
+"""Is handed one layer's keys and values, [nodes, heads, width]."""
 
 
-class Decoder:
-    def __init__(self, policy: Policy, shape: KeyValueShape, rows: int, capacity: int) -> None:
-        self.rows = rows
-        self.capacity = capacity
-        self._policy = policy
-        size = (shape.layers, rows, capacity, shape.heads)
-        self._keys = torch.zeros(*size, shape.key_width, device=policy.device, dtype=policy.dtype)
-        self._values = torch.zeros(*size, shape.value_width, device=policy.device, dtype=policy.dtype)
-        self._graphs: dict[int, Callable[[Tensor], Tensor]] = {}
-        self._pool: Any = None
+class Decoder(Protocol):
+    """Runs the model over a cache whose first rows are the live ones."""
 
-    def prefill(self, prompts: Sequence[Sequence[int]], first_row: int) -> Tensor:
-        """Fill one row per prompt, and return the state at the end of each. Equal prompts run once."""
-        states: dict[int, Tensor] = {}
-        for indices in self._policy.micro_batches([Sample.of(prompt, [0]) for prompt in prompts]):
-            tree = PrefixTree([prompts[index] for index in indices])
-            starts = [(first_row + index) * self.capacity for index in indices]
-            hidden = self._policy.run_tree(tree, _Prefill(tree, starts, self._keys, self._values))
-            states.update(zip(indices, hidden[[int(path[-1]) for path in tree.paths]], strict=True))
-        return torch.stack([states[index] for index in range(len(prompts))])
+    rows: int
+
+    def prefill(self, prompts: Sequence[Sequence[int]], counts: Sequence[int], first_row: int) -> Tensor:
+        """Give each prompt `count` rows, and return the state at the end of each prompt."""
 
     def step(self, ids: Sequence[int], positions: Sequence[int]) -> Tensor:
         """Feed one token to each of the first rows."""
-        if not self._can_capture:
-            return self._run(torch.tensor([ids, positions], device=self._policy.device), max(positions) + 1)
-        size = min(self.rows, max(8, 1 << (len(ids) - 1).bit_length()))
-        # Padding rows write to free rows of the cache.
-        padding = [0] * (size - len(ids))
-        inputs = torch.tensor([[*ids, *padding], [*positions, *padding]], device=self._policy.device)
-        if size not in self._graphs:
-            self._graphs[size] = self._capture(inputs)
-        return self._graphs[size](inputs)[: len(ids)]
 
-    def move(self, sources: Sequence[int], targets: Sequence[int], length: int) -> None:
-        rows = torch.tensor([sources, targets], device=self._policy.device)
-        for cache in (self._keys, self._values):
-            cache[:, rows[1], :length] = cache[:, rows[0], :length]
-
-    def _run(self, inputs: Tensor, longest: int) -> Tensor:
-        ids, positions = inputs
-        return self._policy.run(ids, positions, _Decode(positions, longest, self._keys, self._values))
-
-    @cached_property
-    def _can_capture(self) -> bool:
-        """A CUDA graph saves launching each kernel from Python, but cannot wait for the GPU's results."""
-        if self._policy.device.type != "cuda":
-            return False
-        inputs = torch.zeros(2, 1, dtype=torch.int64, device=self._policy.device)
-        keys, values = (torch.zeros_like(cache[:, :1, :1]) for cache in (self._keys, self._values))
-        with warnings.catch_warnings(action="ignore"):  # It announces itself as a prototype.
-            torch.cuda.set_sync_debug_mode("error")
-        try:
-            self._policy.run(inputs[0], inputs[1], _Decode(inputs[1], 1, keys, values))
-        except RuntimeError as error:
-            log.warning("Decoding without CUDA graphs: %s", error)
-            return False
-        finally:
-            torch.cuda.set_sync_debug_mode("default")
-        return True
-
-    def _capture(self, example: Tensor) -> Callable[[Tensor], Tensor]:
-        inputs, graph = example.clone(), torch.cuda.CUDAGraph()
-        self._run(inputs, self.capacity)  # Libraries set themselves up for a new shape outside the capture.
-        with torch.cuda.graph(graph, pool=self._pool):
-            output = self._run(inputs, self.capacity)
-
-        self._pool = graph.pool()
-
-        def replay(new_inputs: Tensor) -> Tensor:
-            inputs.copy_(new_inputs)
-            graph.replay()
-            return output
-
-        return replay
+    def move(self, sources: Sequence[int], targets: Sequence[int], length: int) -> None: ...
 
 
-class _Prefill(TreeLayout):
-    """Attends within a tree of prompts, and copies each prompt's keys and values to its row."""
+def read_prompts(
+    policy: Policy, prompts: Sequence[Sequence[int]], keepers: Callable[[list[int], PrefixTree], Sequence[Keep]]
+) -> Tensor:
+    """`keepers` is told of each micro-batch of prompts, and says how each layer stores it."""
+    states: dict[int, Tensor] = {}
+    for indices in policy.micro_batches([Sample.of(prompt, [0]) for prompt in prompts]):
+        tree = PrefixTree([prompts[index] for index in indices])
+        layout = TreeLayout(tree, policy.device)
+        hidden = policy.run_tree(tree, [_Keeping(layout, keep) for keep in keepers(indices, tree)])
+        states.update(zip(indices, hidden[[int(path[-1]) for path in tree.paths]], strict=True))
+    return torch.stack([states[index] for index in range(len(prompts))])
 
-    def __init__(self, tree: PrefixTree, starts: Sequence[int], keys: Tensor, values: Tensor) -> None:
-        super().__init__(tree, keys.device)
-        slots = [start + np.arange(len(path)) for start, path in zip(starts, tree.paths, strict=True)]
-        self._nodes, self._slots = (torch.from_numpy(np.concatenate(x)).to(keys.device) for x in (tree.paths, slots))
-        self._layers = zip(keys.flatten(1, 2), values.flatten(1, 2), strict=True)
+
+@dataclass(frozen=True)
+class _Keeping:
+    layout: Layout
+    keep: Keep
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, scoring: Scoring) -> Tensor:
-        keys, values = next(self._layers)
-        keys[self._slots], values[self._slots] = key[self._nodes], value[self._nodes]
-        return super().attend(query, key, value, scoring)
-
-
-class _Decode:
-    """One new token a row, which joins its row of the cache and attends to it."""
-
-    def __init__(self, positions: Tensor, longest: int, keys: Tensor, values: Tensor) -> None:
-        self._positions = positions
-        self._longest = longest
-        self._layers = zip(keys, values, strict=True)
-        rows = torch.arange(len(positions) + 1, dtype=torch.int32, device=positions.device)
-        self._slots = rows[:-1].long() * keys.shape[2] + positions
-        self._queries = Spans(rows, 1)
-        self._filled = Spans(rows * keys.shape[2], longest, used=positions.int() + 1)
-        self._biases: dict[int | None, Tensor] = {}
-
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, scoring: Scoring) -> Tensor:
-        keys, values = (cache[: len(query)] for cache in next(self._layers))
-        keys.flatten(0, 1).index_copy_(0, self._slots, key)
-        values.flatten(0, 1).index_copy_(0, self._slots, value)
-        if can_flash(query, value, scoring):
-            return flash_attention(
-                query, keys.flatten(0, 1), values.flatten(0, 1), self._queries, self._filled, scoring
-            )
-        if scoring.window not in self._biases:
-            distance = self._positions[:, None] - torch.arange(self._longest, device=query.device)
-            visible = (distance >= 0) & (distance < (scoring.window or self._longest))
-            self._biases[scoring.window] = bias_from(visible, query.dtype)[:, None, None]
-        # The heads that share keys stand in for a sequence of queries, so the cache is read once.
-        grouped = query.unflatten(1, (key.shape[1], -1))
-        keys, values = (cache[:, : self._longest].transpose(1, 2) for cache in (keys, values))
-        return dense_attention(grouped, keys, values, bias=self._biases[scoring.window], scoring=scoring).flatten(1, 2)
+        self.keep(key, value)
+        return self.layout.attend(query, key, value, scoring)

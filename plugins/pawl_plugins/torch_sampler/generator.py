@@ -2,17 +2,22 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
+import numpy as np
 import torch
 
 from pawl import Completion, Sampling, StageError
 from pawl.engine import KeyValueShape, Policy, key_value_budget
 from pawl_plugins.torch_sampler.decoder import Decoder
+from pawl_plugins.torch_sampler.graphs import GraphDecoder
 from pawl_plugins.torch_sampler.plain import generate_plainly
 from pawl_plugins.torch_sampler.rows import Drawer, OpenRow
+from pawl_plugins.torch_sampler.sharing import SharingDecoder
 
 MAX_ROWS = {"cpu": 128, "cuda": 1024}
 PLAIN_ROWS = 32
+SHARING_DEVICES = {"cpu"}
 
 
 class TorchGenerator:
@@ -20,7 +25,7 @@ class TorchGenerator:
         self._source = policy
         self._max_rows = max_rows
         self._random = torch.Generator(policy.device).manual_seed(seed)
-        self._decoder: Decoder | None = None
+        self._decoder: GraphDecoder | None = None
         self.sync()
 
     def sync(self) -> None:
@@ -30,8 +35,7 @@ class TorchGenerator:
         self._decoder = None
 
     def sleep(self) -> None:
-        if self._policy.device.type == "cpu":
-            self._decoder = None
+        """The CPU's cache lasts for one call. The GPU's stays, since graphs hold its address."""
 
     @torch.no_grad()
     def sample(
@@ -65,16 +69,18 @@ class TorchGenerator:
         return min(sampling.max_tokens, room)
 
     def _decoder_for(self, rows: Sequence[OpenRow], shape: KeyValueShape) -> Decoder:
-        device, old = self._policy.device, self._decoder
+        device, old = self._policy.device.type, self._decoder
         # Rounded up, so that the next batch of a training run is likely to fit the same cache and graphs.
         capacity = -(-max(len(row.prompt) + row.limit for row in rows) // 64) * 64
-        budget = key_value_budget(device.type)
         capacity = max(capacity, old.capacity if old else 0)
-        row_bytes = capacity * shape.numbers_per_token * self._policy.dtype.itemsize
-        size = min(len(rows), self._max_rows or min(MAX_ROWS[device.type], max(1, budget // row_bytes)))
+        itemsize = 4 if device == "cpu" else self._policy.dtype.itemsize
+        fitting = key_value_budget(device) // (capacity * shape.numbers_per_token * itemsize)
+        size = min(len(rows), self._max_rows or min(MAX_ROWS[device], max(1, fitting)))
+        if device in SHARING_DEVICES:
+            return SharingDecoder(self._policy, shape, size, self._source.compiled)
         if old is None or old.capacity < capacity or old.rows < size:
             old = self._decoder = None  # Free the old cache first.
-            old = self._decoder = Decoder(self._policy, shape, size, capacity)
+            old = self._decoder = GraphDecoder(self._policy, shape, size, capacity)
         return old
 
 
@@ -88,18 +94,20 @@ def _generate(groups: Sequence[list[OpenRow]], decoder: Decoder, drawer: Drawer)
             states.append(decoder.step([row.completion.ids[-1] for row in live], [row.last_position for row in live]))
         # A prefill costs a pass over the weights, so wait until it can serve many rows.
         if joining := _take(waiting, size - len(live) if len(live) <= size * 3 // 4 else 0):
-            states.append(decoder.prefill([row.prompt for row in joining], first_row=len(live)))
-            live += joining
+            counts = list(map(len, joining))
+            ends = decoder.prefill([group[0].prompt for group in joining], counts, first_row=len(live))
+            states.append(ends[np.repeat(np.arange(len(counts)), counts)])
+            live += chain.from_iterable(joining)
         drawer.extend(live, torch.cat(states))
         if finished := [row for row in live if row.finished]:
             _close_ranks(live, len(live) - len(finished), decoder)
             yield from finished
 
 
-def _take(waiting: deque[list[OpenRow]], room: int) -> list[OpenRow]:
-    taken: list[OpenRow] = []
-    while waiting and len(taken) + len(waiting[0]) <= room:
-        taken += waiting.popleft()
+def _take(waiting: deque[list[OpenRow]], room: int) -> list[list[OpenRow]]:
+    taken = []
+    while waiting and (room := room - len(waiting[0])) >= 0:
+        taken.append(waiting.popleft())
     return taken
 
 

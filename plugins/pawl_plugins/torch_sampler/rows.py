@@ -1,5 +1,6 @@
 """A completion in the making, and the draw of its next token."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -8,6 +9,8 @@ from torch import Tensor
 
 from pawl import Completion, Sampling, StageError
 from pawl.engine import Policy
+
+STRETCH = 256
 
 
 @dataclass
@@ -45,21 +48,24 @@ class Drawer:
         return ids
 
     def _draw(self, states: Tensor) -> tuple[Tensor, Tensor]:
-        log_probs = self.policy.predict(states, self.sampling.temperature or 1.0).log_probs
+        probs = self.policy.predict(states, self.sampling.temperature or 1.0).probs
         if self.sampling.temperature == 0:
-            ids = log_probs.argmax(-1, keepdim=True)
+            ids = probs.max(-1, keepdim=True).indices
         elif self.sampling.top_k is None and self.sampling.top_p == 1:
-            ids = self._pick(log_probs.exp())
+            # First a stretch of the vocabulary and then a token in it, since a running sum is slow.
+            stretches = probs.unflatten(1, (-1, math.gcd(probs.shape[1], STRETCH)))
+            stretch = self._pick(stretches.sum(-1))
+            within = stretches[torch.arange(len(probs), device=probs.device), stretch[:, 0]]
+            ids = stretch * within.shape[1] + self._pick(within)
         else:
-            vocabulary = log_probs.shape[-1]
-            top, candidates = log_probs.topk(min(self.sampling.top_k or vocabulary, vocabulary))
-            shares = top.softmax(-1)
+            top, candidates = probs.topk(min(self.sampling.top_k or probs.shape[1], probs.shape[1]))
+            shares = top / top.sum(-1, keepdim=True)
             outside_nucleus = shares.cumsum(-1) - shares >= self.sampling.top_p
             ids = candidates.gather(1, self._pick(shares.masked_fill(outside_nucleus, 0)))
-        return ids[:, 0], log_probs.gather(1, ids)[:, 0]
+        return ids[:, 0], probs.gather(1, ids)[:, 0].log()
 
     def _pick(self, weights: Tensor) -> Tensor:
-        # One random number a row, where `multinomial` draws one for each entry of the vocabulary.
-        cumulative = weights.cumsum_(-1)
+        # One random number a row, where `multinomial` draws one for each entry.
+        cumulative = weights.cumsum(-1)
         uniform = 1 - torch.rand(len(weights), 1, generator=self.random, device=weights.device)
         return torch.searchsorted(cumulative, uniform * cumulative[:, -1:]).clamp(max=weights.shape[-1] - 1)
