@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -32,13 +33,15 @@ def run_pipeline(
 
     A stage or gate that stops the run raises nothing: the result's `status` is then `failed`.
     """
-    # Imported in steps, so that `--help` and a bad file answer without waiting for Prefect.
+    # Imported in steps, so that `--help` and a bad file answer without waiting for Prefect,
+    # and so that the workers' template, Prefect's server and MLflow load side by side.
     apply_defaults()
     from pawl.check.data import check_data
     from pawl.config.findings import refuse
     from pawl.config.plan import load_plan
     from pawl.errors import InputError, unknown
     from pawl.store.workspace import Workspace
+    from pawl.worker.launch import Launcher
 
     plan = load_plan(path_or_spec, overrides)
     names = [entry.name for entry in plan.pipeline.stages]
@@ -48,20 +51,24 @@ def run_pipeline(
 
     from pawl_flows.progress import Display
 
-    with Display(enabled=progress) as display:
+    workspace = Workspace()
+    with (
+        closing(Launcher(plan.folder, workspace.root / "template.log")) as launcher,
+        Display(enabled=progress) as display,
+    ):
         display.show("data", "reading")
-        workspace = Workspace()
         data, findings = check_data(plan, workspace, GOLDS_TRIED_BY_A_RUN)
         refuse(findings)
         display.show("run", "starting Prefect and MLflow")
 
-        from pawl.run.inputs import Checked
-        from pawl.run.run import Run
-        from pawl_flows.flow import run_flow
         from pawl_flows.orchestrator import orchestrator
 
         with orchestrator(workspace) as wait_until_ready:
-            run = Run(plan, Checked(data, findings), workspace, release and until is None, display.on_event)
+            from pawl.run.inputs import Checked
+            from pawl.run.run import Run
+            from pawl_flows.flow import run_flow
+
+            run = Run(plan, Checked(data, findings), workspace, launcher, release and until is None, display.on_event)
             run_flow(run, entries, display, wait_until_ready)
     return run.result
 

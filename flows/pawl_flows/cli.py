@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import signal
 import sys
 from collections.abc import Callable, Iterator
@@ -16,6 +18,7 @@ from pawl_flows import api
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
+ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
 EXIT_STOPPED = 1
 EXIT_BAD_INPUT = 2
 PREVIEW_ROWS = {"text": 3, "json": 1000}
@@ -33,6 +36,9 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 @app.callback()
 def main() -> None:
     """Gated LLM post-training pipelines, with rollback and lineage."""
+    # Prefect and MLflow are so many objects that collecting garbage among them slows the start and the exit.
+    gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
 
 
 @app.command()

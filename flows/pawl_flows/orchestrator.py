@@ -20,7 +20,7 @@ from prefect.settings import (
 )
 
 from pawl.errors import InputError
-from pawl.lineage.client import without_password
+from pawl.lineage.passwords import without_password
 from pawl.processes import child
 from pawl.store.workspace import Workspace
 

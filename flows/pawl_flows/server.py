@@ -9,6 +9,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from pawl.processes import exit_with_parent
+from pawl.startup import never_collected
 
 
 async def serve(home: Path, listener: socket.socket) -> None:
@@ -19,13 +20,14 @@ async def serve(home: Path, listener: socket.socket) -> None:
         "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
         "PREFECT_SERVER_UI_ENABLED": "false",
     }
-    import uvicorn
-    from prefect.server.api.server import create_app
-    from prefect.server.database import provide_database_interface
+    with never_collected():
+        import uvicorn
+        from prefect.server.api.server import create_app
+        from prefect.server.database import provide_database_interface
 
-    with FileLock(home / "migrations.lock"):  # Servers that start together would migrate over each other.
-        await provide_database_interface().create_db()
-    app = create_app(ephemeral=True, final=True)
+        with FileLock(home / "migrations.lock"):  # Servers that start together would migrate over each other.
+            await provide_database_interface().create_db()
+        app = create_app(ephemeral=True, final=True)
     await uvicorn.Server(uvicorn.Config(app, log_level="error")).serve([listener])
 
 

@@ -5,6 +5,7 @@ The parent holds the child's standard input open. When that pipe closes, the chi
 
 import os
 import signal
+import stat
 import subprocess
 import sys
 import threading
@@ -40,16 +41,22 @@ def child(
         try:
             yield process
         finally:
-            with suppress(ProcessLookupError, PermissionError):  # macOS gives the latter for a dead group.
-                os.killpg(process.pid, signal.SIGKILL)
+            kill_group(process.pid)
+
+
+def kill_group(leader: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):  # macOS gives the latter for a dead group.
+        os.killpg(leader, signal.SIGKILL)
 
 
 def exit_with_parent() -> None:
+    if stat.S_ISCHR(os.fstat(0).st_mode):
+        return  # Started by hand, on a terminal or /dev/null.
     pipe = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 
     def watch() -> None:
         os.read(pipe, 1)
-        os.killpg(os.getpid(), signal.SIGKILL)
+        kill_group(os.getpid())
 
     threading.Thread(target=watch, daemon=True).start()

@@ -11,7 +11,7 @@ import httpx
 import pytest
 
 from pawl import InputError
-from pawl.lineage.client import without_password
+from pawl.lineage.passwords import without_password
 from pawl_flows import run_pipeline
 from project import BIN, SCRIPTED, Project, set_level
 from waiting import wait_for

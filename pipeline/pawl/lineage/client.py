@@ -2,18 +2,15 @@
 
 import logging
 import os
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import mlflow
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
 from pawl.errors import InputError
+from pawl.lineage.passwords import without_password
+from pawl.startup import default_variable
 from pawl.store.workspace import Workspace
-
-RETRIES = "MLFLOW_HTTP_REQUEST_MAX_RETRIES"
 
 
 class Connection:
@@ -28,8 +25,10 @@ class Connection:
             os.environ.pop("MLFLOW_TRACKING_URI", None)  # Or this process's next run would take it for a choice.
         # A database has no artifact store of its own, and would use ./mlruns.
         artifacts = (workspace.root / "mlflow-artifacts").as_uri() if uri.startswith("sqlite:") else None
+        # MLflow retries for minutes. That suits an outage in mid-run, but not a mistyped address.
+        few_retries = default_variable("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
         # Two first opens of SQLite would race to create the tables.
-        with workspace.lock("mlflow"), _few_retries():
+        with workspace.lock("mlflow"), few_retries:
             try:
                 self.client = MlflowClient(uri)
                 found = self.client.get_experiment_by_name(experiment)
@@ -43,21 +42,3 @@ class Connection:
                 ) from None
         if found and found.lifecycle_stage != "active":
             raise InputError(f'name: the MLflow experiment "{experiment}" is deleted. Restore it, or use another name.')
-
-
-@contextmanager
-def _few_retries() -> Iterator[None]:
-    """MLflow retries for minutes. That suits an outage in mid-run, but not a mistyped address."""
-    if RETRIES in os.environ:
-        yield
-        return
-    os.environ[RETRIES] = "1"
-    try:
-        yield
-    finally:
-        del os.environ[RETRIES]
-
-
-def without_password(text: str) -> str:
-    text = re.sub(r"(?<=://)[^/\s]\S*@", "", text)
-    return re.sub(r"(?i)([?&;]\w*(?:password|pwd|token|secret|key)\w*=)[^&;\s]*", r"\1***", text)

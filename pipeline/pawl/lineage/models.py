@@ -1,8 +1,6 @@
 """Checkpoints as MLflow logged models, and releases as registry versions."""
 
-import os
 import re
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,7 +14,8 @@ from mlflow.utils.file_utils import local_file_uri_to_path
 from mlflow.utils.uri import is_local_uri
 
 from pawl.errors import InputError
-from pawl.lineage.client import Connection, without_password
+from pawl.lineage.client import Connection
+from pawl.lineage.passwords import without_password
 from pawl.store.models import import_folder
 from pawl.store.workspace import Workspace
 
@@ -55,14 +54,13 @@ class Models:
             return self._client.finalize_logged_model(model.model_id, "READY")
 
     def attach_weights(self, model: LoggedModel) -> None:
-        folder = self._workspace.checkpoints.path(model.tags[DIGEST_TAG])
+        checkpoints, digest = self._workspace.checkpoints, model.tags[DIGEST_TAG]
         if WEIGHTS_TAG in self._client.get_logged_model(model.model_id).tags:
             return
         if is_local_uri(model.artifact_location, is_tracking_or_registry_uri=False):
-            target = local_file_uri_to_path(model.artifact_location)
-            shutil.copytree(folder, target, copy_function=_link, dirs_exist_ok=True)
+            checkpoints.link_out(digest, Path(local_file_uri_to_path(model.artifact_location)))
         else:
-            self._client.log_model_artifacts(model.model_id, str(folder))
+            self._client.log_model_artifacts(model.model_id, str(checkpoints.path(digest)))
         self._client.set_logged_model_tags(model.model_id, {WEIGHTS_TAG: "true"})
 
     def holder(self, name: str, alias: str) -> Version | None:
@@ -109,15 +107,6 @@ class Models:
     def _version(self, name: str, number: str) -> Version:
         version = self._client.get_model_version(name, number)
         return Version(name, int(number), version.tags.get(DIGEST_TAG))
-
-
-def _link(source: str, target: str) -> None:
-    """A hard link costs no space, but cannot cross file systems."""
-    Path(target).unlink(missing_ok=True)
-    try:
-        os.link(source, target)
-    except OSError:
-        shutil.copyfile(source, target)
 
 
 @contextmanager

@@ -18,6 +18,7 @@ from pawl.store.rows import DataSet
 from pawl.store.workspace import Workspace
 from pawl.worker.events import Emit
 from pawl.worker.jobs import DetectJob
+from pawl.worker.launch import Launcher
 from pawl.worker.setup import Platform, Setup
 
 
@@ -40,7 +41,13 @@ class Inputs:
 
 
 def pin_inputs(
-    plan: Plan, checked: Checked, workspace: Workspace, registry: Models, releasing: bool, emit: Emit
+    plan: Plan,
+    checked: Checked,
+    workspace: Workspace,
+    launcher: Launcher,
+    registry: Models,
+    releasing: bool,
+    emit: Emit,
 ) -> Inputs:
     pipeline = plan.pipeline
     holder = registry.holder(*pipeline.release_target) if releasing else None
@@ -53,7 +60,7 @@ def pin_inputs(
 
     data, findings = dict(checked.data), list(checked.findings)
     with TemporaryDirectory(prefix=".start-", dir=workspace.root) as scratch:
-        workers = Workers(plan, workspace, Path(scratch), emit)
+        workers = Workers(plan, workspace, launcher, Path(scratch), emit)
         platform = _detect_platform(plan, workers)
         if wanted := readings(plan):
             base = workspace.checkpoints.path(pinned["base"][0])

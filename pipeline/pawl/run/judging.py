@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from pawl.components.kinds import Metric
 from pawl.gates.scores import Scores
 from pawl.gates.verdicts import Baseline, Gate, Verdict, judge, paired_gain
 from pawl.run.state import State
 from pawl.run.workers import Workers
+from pawl.store.digests import digest
 from pawl.worker.setup import Setup
 
 
@@ -19,7 +21,10 @@ class Judge:
     workers: Workers
 
     def scores(self, checkpoint: str) -> dict[str, Scores]:
-        return self.workers.scores(self.setup, self.metrics, checkpoint)
+        known, key = self.state.scores, (self._metrics_digest, checkpoint)
+        if key not in known:
+            known[key] = self.workers.scores(self.setup, self.metrics, checkpoint)
+        return known[key]
 
     def verdicts(
         self, gates: Mapping[str, Gate], candidate: str, against: str, at_release: bool = False
@@ -37,6 +42,11 @@ class Judge:
             )
             for metric, gate in gates.items()
         ]
+
+    @cached_property
+    def _metrics_digest(self) -> str:
+        """A file that a metric reads may change between attempts, and old scores then compare with nothing."""
+        return digest([self.setup.score_key(metric, checkpoint="") for metric in self.metrics.values()])
 
     def _baseline(self, metric: str, against: str, at_release: bool) -> Baseline:
         if against == "best":

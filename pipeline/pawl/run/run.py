@@ -27,18 +27,23 @@ from pawl.store.digests import digest
 from pawl.store.workspace import Workspace
 from pawl.worker.events import Emit, Event
 from pawl.worker.jobs import StageJob
+from pawl.worker.launch import Launcher
 
 Watcher = Callable[[str, Event], None]
 """Is told of each worker event, with the name of the attempt that it belongs to."""
 
 
 class Run:
-    def __init__(self, plan: Plan, checked: Checked, workspace: Workspace, releasing: bool, watcher: Watcher) -> None:
+    def __init__(
+        self, plan: Plan, checked: Checked, workspace: Workspace, launcher: Launcher, releasing: bool, watcher: Watcher
+    ) -> None:
         self._plan, self._pipeline, self._workspace, self._watcher = plan, plan.pipeline, workspace, watcher
+        self._launcher = launcher
         self.releasing = releasing and plan.pipeline.release is not None
         connection = Connection(workspace, plan.pipeline.name)
         models = Models(connection, workspace)
-        self._inputs = inputs = pin_inputs(plan, checked, workspace, models, self.releasing, partial(watcher, "data"))
+        emit = partial(watcher, "data")
+        self._inputs = inputs = pin_inputs(plan, checked, workspace, launcher, models, self.releasing, emit)
         self._journal = Journal(connection, models, plan, inputs.setup, inputs.origins, inputs.findings)
         base = inputs.setup.models["base"]
         self.result = RunResult(
@@ -166,7 +171,7 @@ class Run:
             self._watcher(name, event)
             on_event(event)
 
-        workers = Workers(self._plan, self._workspace, self._folder / (folder or name), tell_both)
+        workers = Workers(self._plan, self._workspace, self._launcher, self._folder / (folder or name), tell_both)
         return Judge(self._pipeline.metrics, self._state, self._inputs.setup, workers)
 
     def _stage_result(self, entry: StageEntry) -> StageResult:

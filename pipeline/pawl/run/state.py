@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from pawl.gates.scores import Scores
 from pawl.results import RunResult, Summaries
 
 
@@ -14,6 +15,8 @@ class State:
     """What each model name means. A stage's name means the head after that stage."""
     artifacts: dict[str, str] = field(default_factory=dict)
     head_scores: Summaries = field(default_factory=dict)
+    scores: dict[tuple[str, str], dict[str, Scores]] = field(default_factory=dict)
+    """Those read so far, by the digests of the metrics and of the checkpoint."""
 
     @property
     def head(self) -> str:

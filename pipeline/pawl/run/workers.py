@@ -12,7 +12,7 @@ from pawl.store.digests import code_digests, digest
 from pawl.store.workspace import Workspace
 from pawl.worker.events import Emit, Finished
 from pawl.worker.jobs import InspectJob, Job, MeasureJob, Request, StageJob
-from pawl.worker.launch import launch
+from pawl.worker.launch import Launcher
 from pawl.worker.setup import Platform, Setup
 
 CHANGED = "Pawl, a plugin or a file that it reads changed during the run. Run the pipeline again."
@@ -21,9 +21,10 @@ CHANGED = "Pawl, a plugin or a file that it reads changed during the run. Run th
 class Workers:
     """The workers of one attempt, or of one other part of a run. They share a folder and a log."""
 
-    def __init__(self, plan: Plan, workspace: Workspace, folder: Path, on_event: Emit) -> None:
+    def __init__(self, plan: Plan, workspace: Workspace, launcher: Launcher, folder: Path, on_event: Emit) -> None:
         self._plan = plan
         self._workspace = workspace
+        self._launcher = launcher
         self._folder = folder
         self._on_event = on_event
         self._launched = 0
@@ -34,9 +35,7 @@ class Workers:
     def launch(self, job: Job) -> Finished:
         self._launched += 1
         request = Request(plugins=self._plan.plugins, job=job)
-        return launch(
-            request, self._folder / f"{self._launched}-{job.job}", self.log, self._plan.folder, self._on_event
-        )
+        return self._launcher.launch(request, self._folder / f"{self._launched}-{job.job}", self.log, self._on_event)
 
     def outcome(self, job: StageJob) -> tuple[Outcome, bool]:
         """The outcome, and whether it came from the cache."""

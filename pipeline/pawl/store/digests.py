@@ -3,7 +3,7 @@
 import hashlib
 import json
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
 
@@ -29,6 +29,12 @@ def files_in(folder: Path, pattern: str = "*") -> list[Path]:
 
 def tree_digest(folder: Path, files: Iterable[Path]) -> str:
     return digest({file.relative_to(folder).as_posix(): file_digest(file) for file in files})
+
+
+def signature(files: Mapping[str, Path]) -> str:
+    """Changes with a file's name, identity, size or times. Nothing is read."""
+    stats = {name: file.stat() for name, file in files.items()}
+    return digest({name: (s.st_dev, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in stats.items()})
 
 
 def code_digests(kind: type) -> list[str]:

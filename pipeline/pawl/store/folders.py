@@ -1,5 +1,6 @@
 """Immutable folders, named by the digest of their content and published by rename."""
 
+import os
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -9,7 +10,7 @@ from tempfile import TemporaryDirectory
 from filelock import FileLock
 
 from pawl.store import atomic
-from pawl.store.digests import digest, files_in, tree_digest
+from pawl.store.digests import files_in, signature, tree_digest
 
 
 class FolderStore:
@@ -43,6 +44,7 @@ class FolderStore:
                     file.chmod(0o444)
                 shutil.rmtree(self.path(name), ignore_errors=True)
                 draft.rename(self.path(name))
+                self._remember(name)
         return name
 
     def copy_in(self, folder: Path, files: Sequence[Path]) -> str:
@@ -54,11 +56,29 @@ class FolderStore:
                 shutil.copyfile(file, draft / file.name)
             return self.publish(draft)
 
+    def link_out(self, name: str, target: Path) -> None:
+        sound = self.holds(name)
+        shutil.copytree(self.path(name), target, copy_function=_link, dirs_exist_ok=True)
+        if sound:
+            self._remember(name)  # A new link changes a file's times.
+
     def digest(self, folder: Path, files: Sequence[Path]) -> str:
-        # Weights are read again only when a file's identity, size or times differ.
-        stats = {file.relative_to(folder).as_posix(): file.stat() for file in files}
-        signature = {name: (s.st_dev, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in stats.items()}
-        memo = self._root / ".digests" / digest(signature)
-        if not memo.exists():
+        if not (memo := self._memo(folder, files)).exists():
             atomic.write_text(memo, tree_digest(folder, files))
         return memo.read_text()
+
+    def _remember(self, name: str) -> None:
+        atomic.write_text(self._memo(self.path(name), files_in(self.path(name))), name)
+
+    def _memo(self, folder: Path, files: Sequence[Path]) -> Path:
+        """Holds the digest, so that weights are read again only when they may have changed."""
+        return self._root / ".digests" / signature({file.relative_to(folder).as_posix(): file for file in files})
+
+
+def _link(source: str, target: str) -> None:
+    """A hard link costs no space, but cannot cross file systems."""
+    Path(target).unlink(missing_ok=True)
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copyfile(source, target)

@@ -1,14 +1,15 @@
 """Runs a request in a worker process on this machine, and follows its events."""
 
 import signal
-import time
 from collections.abc import Iterator
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from subprocess import Popen
+from subprocess import Popen, TimeoutExpired
 
 from pawl.errors import StageError
 from pawl.processes import child
 from pawl.worker.events import EVENT, Emit, Event, Failed, Finished
+from pawl.worker.forks import Fork, Template
 from pawl.worker.jobs import Request
 
 POLL_SECONDS = 0.05
@@ -19,30 +20,45 @@ WORKER_DEFAULTS = {
 }
 
 
-def launch(request: Request, folder: Path, log: Path, cwd: Path, on_event: Emit) -> Finished:
-    """Raises `StageError` if the worker fails or dies."""
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "request.json").write_text(request.model_dump_json(indent=2), encoding="utf-8")
-    events = folder / "events.jsonl"
-    events.write_text("")
-    with child("pawl.worker", [str(folder)], log, WORKER_DEFAULTS, cwd=cwd) as worker:
-        for event in _follow(events, worker):
-            if isinstance(event, Failed):
-                raise StageError(event.reason)
-            if isinstance(event, Finished):
-                return event
-            on_event(event)
-    if worker.returncode >= 0:
-        raise StageError(f"The worker exited with status {worker.returncode} before it finished.")
-    hint = " It may have run out of memory." if worker.returncode == -signal.SIGKILL else ""
-    raise StageError(f"The worker was killed by signal {-worker.returncode}.{hint}")
+class Launcher:
+    """Starts the workers of one run, in `cwd`. Open it early: it loads their libraries in the background."""
+
+    def __init__(self, cwd: Path, template_log: Path) -> None:
+        self._cwd = cwd
+        self._template = Template(template_log, WORKER_DEFAULTS, cwd)
+
+    def close(self) -> None:
+        self._template.close()
+
+    def launch(self, request: Request, folder: Path, log: Path, on_event: Emit) -> Finished:
+        """Raises `StageError` if the worker fails or dies."""
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "request.json").write_text(request.model_dump_json(indent=2), encoding="utf-8")
+        events = folder / "events.jsonl"
+        events.write_text("")
+        with ExitStack() as stack:
+            worker = stack.enter_context(self._template.fork(folder, log)) or stack.enter_context(
+                child("pawl.worker", [str(folder)], log, WORKER_DEFAULTS, cwd=self._cwd)
+            )
+            for event in _follow(events, worker):
+                if isinstance(event, Failed):
+                    raise StageError(event.reason)
+                if isinstance(event, Finished):
+                    return event
+                on_event(event)
+            status = worker.wait()
+        if status >= 0:
+            raise StageError(f"The worker exited with status {status} before it finished.")
+        hint = " It may have run out of memory." if status == -signal.SIGKILL else ""
+        raise StageError(f"The worker was killed by signal {-status}.{hint}")
 
 
-def _follow(events: Path, worker: Popen[bytes]) -> Iterator[Event]:
+def _follow(events: Path, worker: Fork | Popen[bytes]) -> Iterator[Event]:
     unfinished, alive = b"", True
     with events.open("rb") as file:
         while alive:
-            time.sleep(POLL_SECONDS)
-            alive = worker.poll() is None
+            with suppress(TimeoutExpired):
+                worker.wait(POLL_SECONDS)
+                alive = False
             *lines, unfinished = (unfinished + file.read()).split(b"\n")
             yield from map(EVENT.validate_json, lines)
