@@ -61,7 +61,7 @@ def stage_times(notes: Path) -> Iterator[dict[str, float]]:
             spent[what] += seconds
             continue
         if started is not None:
-            yield {"overhead": seconds - started - spent.total(), **{name: spent[name] for name in EXCUSED}}
+            yield {"overhead": seconds - started - sum(spent[name] for name in EXCUSED), **spent}
         started, spent = seconds, Counter()
 
 
@@ -71,7 +71,9 @@ def report(folder: Path, repeats: int) -> None:
     stages = list(stage_times(folder / "stopwatch.jsonl"))
     overheads = [stage["overhead"] for stage in stages]
     print(f"{len(stages)} stages\n  fresh workspace: {fresh:.1f} s")
-    print("  mean of a stage:", ", ".join(f"{what} {mean(s[what] for s in stages):.2f} s" for what in stages[0]))
+    means = {what: f"{what} {mean(stage.get(what, 0) for stage in stages):.2f} s" for what in stages[0]}
+    print("  mean of a stage:", ", ".join(map(means.pop, (*EXCUSED, "overhead"))))
+    print("  in that overhead:", ", ".join(means.values()))
     print("  overhead of each:", " ".join(f"{seconds:.2f}" for seconds in overheads))
     cached = [pawl(folder, "run", "pipeline.yaml") for _ in range(repeats)]
     print(f"  fully cached: {median(cached):.1f} s ({min(cached):.1f} to {max(cached):.1f})")

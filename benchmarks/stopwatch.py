@@ -1,4 +1,4 @@
-"""A pipeline's plugin that notes when each stage starts, and what its workers spend on loading, saving and work.
+"""A pipeline's plugin that notes when each stage starts, and what its workers spend their time on.
 
 Each note is a line of `stopwatch.jsonl` in the working folder.
 """
@@ -18,10 +18,11 @@ TIMED = {
     "pawl.store.folders:FolderStore.publish": "saving",
     "pawl.engine.learner:Learner.update": "work",
     "pawl.engine.policy:Policy.target_log_probs": "work",
-    # These are timed only to take them out of the calls above.
-    "pawl.data.renderer:Renderer.load": "overhead",
-    "importlib._bootstrap:_find_and_load": "overhead",
+    "pawl.engine.policy:probe": "probe",
+    "pawl.data.renderer:Renderer.load": "tokenizer",
+    "importlib._bootstrap:_find_and_load": "late imports",
 }
+"""A call inside another counts only as itself."""
 
 seconds_in_inner_calls: list[float] = []
 
@@ -45,8 +46,7 @@ def time_calls(target: str, what: str) -> None:
             seconds, inner = time.perf_counter() - started, seconds_in_inner_calls.pop()
             if seconds_in_inner_calls:
                 seconds_in_inner_calls[-1] += seconds
-            if what != "overhead":
-                note(what, seconds - inner)
+            note(what, seconds - inner)
 
     setattr(owner, name, timed)
 

@@ -47,6 +47,22 @@ def test_a_file_replaced_with_its_size_and_time_kept_is_noticed(tmp_path, model_
     assert import_folder(weights.parent, checkpoints) != digest
 
 
+def test_a_published_checkpoint_is_not_read_again_even_once_it_is_linked(tmp_path, model_folder, monkeypatch):
+    checkpoints = Workspace(tmp_path / "home").checkpoints
+    digest = import_folder(model_folder(), checkpoints)
+    monkeypatch.delattr("pawl.store.digests.file_digest")
+    checkpoints.link_out(digest, tmp_path / "linked")
+    assert checkpoints.holds(digest)
+
+
+def test_linking_does_not_vouch_for_a_damaged_checkpoint(tmp_path, model_folder):
+    checkpoints = Workspace(tmp_path / "home").checkpoints
+    digest = import_folder(model_folder(), checkpoints)
+    (checkpoints.path(digest) / "config.json").unlink()
+    checkpoints.link_out(digest, tmp_path / "linked")
+    assert not checkpoints.holds(digest)
+
+
 def test_a_newer_workspace_is_refused(tmp_path):
     (tmp_path / "format").write_text("2\n")
     with pytest.raises(InputError, match="Upgrade Pawl"):

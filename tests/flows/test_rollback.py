@@ -1,12 +1,15 @@
 """What happens to the head, the alias and the processes when things go wrong."""
 
 import json
+import os
+import shutil
 import signal
 from pathlib import Path
 
 import psutil
 import pytest
 
+import pawl_plugins
 from pawl.store.digests import files_in, tree_digest
 from project import SCRIPTED, Project, set_level
 from waiting import wait_for
@@ -95,6 +98,21 @@ def test_a_plugin_edited_mid_run_leaves_nothing_under_the_old_key(project):
     assert [stage["cached"] for stage in project.run(SCRIPTED | pipeline)["stages"]] == [True, False]
 
 
+def test_a_package_edited_mid_run_is_cached_as_the_code_that_ran(project, tmp_path):
+    package = shutil.copytree(Path(pawl_plugins.__file__).parent, tmp_path / "pawl_plugins")
+    path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
+    project = Project(project.folder, project.model, {"PYTHONPATH": path})
+    stages = [set_level("a", 73, then="wait"), {"uses": "evaluate", "metrics": {"task": "level"}}]
+    pipeline = {"stages": stages, "metrics": {}, "gates": {}}
+    flow = start_waiting(project, pipeline)
+    with (package / "stages/evaluate.py").open("a") as source:
+        source.write("Evaluate.run = lambda self, ctx: ctx.note('edited')")
+    (project.folder / "go").touch()
+    assert "changed during the run" in json.loads(flow.communicate()[0])["reason"]
+    (attempt,) = project.run(SCRIPTED | pipeline)["stages"][1]["attempts"]
+    assert (attempt["cached"], attempt["notes"]) == (True, ["edited"])
+
+
 def test_the_alias_moves_only_past_its_holder(project):
     def release(level, status=0, **others):
         pipeline = SCRIPTED | {"name": "weekly", "stages": [set_level("train", level)], "release": {}} | others
@@ -119,11 +137,17 @@ def test_an_alias_that_moved_during_the_run_is_held(project):
     assert (slow.returncode, release["status"], release["version"]) == (1, "held", 1)
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT], ids=lambda how: how.name)
-def test_no_process_outlives_the_flow(project, how):
+@pytest.mark.parametrize(
+    ("how", "template_first"),
+    [(signal.SIGKILL, False), (signal.SIGKILL, True), (signal.SIGTERM, False), (signal.SIGINT, False)],
+)
+def test_no_process_outlives_the_flow(project, how, template_first):
     flow = start_waiting(project, {"name": how.name, "stages": [set_level("a", 70, then="wait")]})
     started = psutil.Process(flow.pid).children(recursive=True)
     assert len(started) >= 3
+    for child in psutil.Process(flow.pid).children():
+        if template_first and "pawl.worker.template" in child.cmdline():
+            child.kill()
     flow.send_signal(how)
     _, err = flow.communicate(timeout=60)
     _, alive = psutil.wait_procs(started, timeout=10)

@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -92,6 +93,18 @@ def test_a_server_that_is_down_exits_2(servers, tmp_path, model_folder, variable
 def test_a_database_password_is_not_shown(uri):
     assert "s3" not in without_password(uri)
     assert "host/db" in without_password(uri)
+
+
+def test_a_script_needs_no_main_guard_and_loads_no_torch(servers, tmp_path, model_folder):
+    plugin = str(Path(__file__).with_name("scripted_plugin.py"))
+    spec = SCRIPTED | {"name": "script", "model": str(model_folder()), "plugins": [plugin]}
+    (tmp_path / "script.py").write_text(
+        "import sys, pawl_flows\n"
+        f"result = pawl_flows.run_pipeline({spec | {'stages': [set_level('a', 5)]}})\n"
+        "open('ran', 'a').write(f'{result.status} {\"torch\" in sys.modules}')\n"
+    )
+    subprocess.run([sys.executable, "script.py"], cwd=tmp_path, env=os.environ | servers, check=True)
+    assert (tmp_path / "ran").read_text() == "completed False"
 
 
 def test_run_pipeline_takes_a_mapping_and_runs_twice_in_one_process(tmp_path, monkeypatch, model_folder):

@@ -18,7 +18,7 @@ from pawl.startup import default_variable, never_collected
 from pawl.worker.__main__ import main
 from pawl.worker.forks import own_packages
 
-PRELOADED = ("pawl.engine", "pawl.engine.saving", "transformers.models.auto.tokenization_auto")
+PRELOADED = ("pawl.engine.saving", "transformers.models.auto.tokenization_auto", "transformers.trainer_utils")
 LONGEST_PATH = 4096
 
 
