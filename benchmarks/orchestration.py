@@ -29,7 +29,7 @@ SERVICES = ("MLFLOW_TRACKING_URI", "PREFECT_API_URL", "PAWL_HOME")
 
 def pawl(folder: Path, *arguments: str) -> float:
     """Seconds from the command's start to its exit."""
-    command = [Path(sys.executable).with_name("pawl"), *arguments]
+    command = [str(Path(sys.executable).with_name("pawl")), *arguments]
     environment = {name: value for name, value in os.environ.items() if name not in SERVICES}
     started = time.perf_counter()
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
@@ -82,7 +82,7 @@ def report(folder: Path, repeats: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument(
-        "--stages", type=int, nargs="+", default=[3, 30], help="Each leaves a checkpoint until the end."
+        "--stages", type=int, nargs="+", default=[2, 20], help="Each leaves a checkpoint until the end."
     )
     parser.add_argument("--repeats", type=int, default=3, help="Of `--help` and the cached run, for a median.")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")

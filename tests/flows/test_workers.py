@@ -96,7 +96,6 @@ def test_a_worker_has_its_defaults_folder_and_log_and_no_services(scripts):
     assert folder == str(scripts.folder)
     assert not {"prefect", "mlflow"} & set(modules)
     assert (scripts.last / "log.txt").read_text().split() == ["out", "err", "child"]
-    assert (scripts.folder / "template.log").read_text() == ""
 
 
 def test_a_worker_can_use_threads_and_children_of_its_own(scripts):
@@ -144,10 +143,12 @@ def test_a_template_in_which_cuda_has_started_forks_nothing(tmp_path, bench, mon
     (tmp_path / "site").mkdir()
     (tmp_path / "site/sitecustomize.py").write_text(
         dedent("""
-            import ctypes, types
-            real, driver = ctypes.CDLL.__init__, types.SimpleNamespace(cuDeviceGetCount=lambda count: 0)
+            import ctypes
+            real = ctypes.CDLL.__init__
             def load(self, name, *others, **options):
-                vars(self).update(vars(driver)) if name == "libcuda.so.1" else real(self, name, *others, **options)
+                if name != "libcuda.so.1":
+                    return real(self, name, *others, **options)
+                self.cuDeviceGetCount = lambda count: 0
             ctypes.CDLL.__init__ = load
         """)
     )

@@ -5,9 +5,9 @@ folder. It is also one for the whole interpreter, and loses its children's exit 
 """
 
 import logging
+import site
 import socket
 import sys
-import sysconfig
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from importlib.metadata import entry_points
@@ -114,5 +114,6 @@ class Template:
 
 def _source_signature() -> str:
     sources = [file for package in own_packages() for file in files_in(Path(str(files(package))), "*.py")]
-    installed = Path(sysconfig.get_path("purelib"))  # Its times change with any package in it.
-    return signature({str(path): path for path in [*sources, installed]})
+    # These folders' times change when a library is upgraded.
+    libraries = filter(Path.exists, map(Path, [*site.getsitepackages(), site.getusersitepackages()]))
+    return signature({str(path): path for path in [*sources, *libraries]})

@@ -13,7 +13,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import NoReturn
 
-from pawl.processes import exit_with_parent
+from pawl.processes import exit_with_parent, kill_group
 from pawl.startup import default_variable, never_collected
 from pawl.worker.__main__ import main
 from pawl.worker.forks import own_packages
@@ -53,9 +53,8 @@ def _become_worker(lifeline: int, log: int, report: int) -> None:
 
     with Connection(report, readable=False) as flow:
         if worker := os.fork():
-            _report_exit(worker, flow)
-        os.setsid()
-        flow.send(os.getpid())
+            _report_on(worker, flow)
+    os.setpgid(0, 0)
     for stream, descriptor in enumerate([lifeline, log, log]):
         os.dup2(descriptor, stream)
     os.close(lifeline)
@@ -66,11 +65,14 @@ def _become_worker(lifeline: int, log: int, report: int) -> None:
     torch.default_generator.seed()
 
 
-def _report_exit(worker: int, flow: Connection) -> NoReturn:
-    """Each worker has a parent of its own for this, so that it need not end with the template."""
+def _report_on(worker: int, flow: Connection) -> NoReturn:
+    """Each worker has a parent of its own for this, so that its exit status is not lost with the template."""
     try:
+        os.setpgid(worker, worker)  # The worker does so too. Whichever is first, the group exists when it is needed.
+        flow.send(worker)
         flow.send(os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1]))
     finally:
+        kill_group(worker)
         os._exit(0)
 
 
