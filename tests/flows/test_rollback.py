@@ -106,7 +106,7 @@ def test_a_package_edited_mid_run_is_cached_as_the_code_that_ran(project, tmp_pa
     pipeline = {"stages": stages, "metrics": {}, "gates": {}}
     flow = start_waiting(project, pipeline)
     with (package / "stages/evaluate.py").open("a") as source:
-        source.write("Evaluate.run = lambda self, ctx: ctx.note('edited')")
+        source.write("Evaluate.makes, Evaluate.run = (), lambda self, ctx: ctx.note('edited')")
     (project.folder / "go").touch()
     assert "changed during the run" in json.loads(flow.communicate()[0])["reason"]
     (attempt,) = project.run(SCRIPTED | pipeline)["stages"][1]["attempts"]
