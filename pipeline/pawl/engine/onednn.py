@@ -27,21 +27,21 @@ class Prepacked:
     """Takes over layers that are called in turn on one input. The first call computes the outputs of all."""
 
     def __init__(self, layers: Sequence[nn.Linear]) -> None:
-        self._widths = [layer.out_features for layer in layers]
-        self._outputs: list[Tensor] = []
-        for index, layer in enumerate(layers):
+        self.widths = [layer.out_features for layer in layers]
+        self.outputs: list[Tensor] = []
+        for layer in layers:
             layer.weight = nn.Parameter(layer.weight.new_empty(0), requires_grad=False)
-            layer.forward = MethodType(self._next if index else self._first, layer)  # type: ignore[method-assign]
+            vars(layer).update(forward=MethodType(_take_share, layer), prepacked=self)
 
     def load(self, stacked: Tensor) -> None:
-        self._weight = torch.ops.mkldnn._reorder_linear_weight(stacked)
+        self.weight = torch.ops.mkldnn._reorder_linear_weight(stacked)
 
-    def _first(self, layer: nn.Linear, inputs: Tensor) -> Tensor:
-        self._outputs[:] = _times_transposed(inputs, self._weight).split(self._widths, -1)
-        return self._next(layer, inputs)
 
-    def _next(self, layer: nn.Linear, inputs: Tensor) -> Tensor:
-        return _with_bias(layer, self._outputs.pop(0))
+def _take_share(layer: Any, inputs: Tensor) -> Tensor:
+    shared = layer.prepacked
+    if not shared.outputs:
+        shared.outputs += _times_transposed(inputs, shared.weight).split(shared.widths, -1)
+    return _with_bias(layer, shared.outputs.pop(0))
 
 
 def _forward(layer: nn.Linear, inputs: Tensor) -> Tensor:
