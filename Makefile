@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 QUICKSTART_DATA := configs/quickstart_data
 
-.PHONY: setup demo test lint bench
+.PHONY: setup demo test test-vllm lint bench
 
 setup: .venv/installed $(QUICKSTART_DATA)
 
@@ -27,6 +27,9 @@ demo: setup
 
 test: setup
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+test-vllm: .venv-vllm/installed
+	.venv-vllm/bin/pytest tests/vllm
 
 bench: setup .venv-vllm/installed
 	$(BIN)/python -m benchmarks.peers --vllm-python .venv-vllm/bin/python $(ARGS)

@@ -9,7 +9,7 @@ from pawl.data.rows import SOURCE, TYPED_ANSWER, Message, Row, conversation, pro
 from pawl.data.views import View, batches
 from pawl.errors import InputError, PawlError, StageError
 from pawl.gates.scores import Scores
-from pawl.grades import Grade, Grading, Reply, Tally, grade_in_parts, grading, without_quoting
+from pawl.grades import Background, Grade, Grading, Reply, Tally, grade_in_parts, grading, without_quoting
 from pawl.processes import child, exit_with_parent
 from pawl.results import RunResult, StageResult
 from pawl.rollouts import describe
@@ -20,6 +20,7 @@ __all__ = [
     "SOURCE",
     "TYPED_ANSWER",
     "Advantage",
+    "Background",
     "Budget",
     "Chat",
     "Completion",

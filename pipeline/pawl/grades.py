@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 PASS_MARK = 0.5
 QUOTE_LENGTH = 14
 Status = Literal["correct", "wrong", "unreadable", "cut_off", "timed_out", "crashed", "bad_gold", "ungraded"]
+Background = Literal["never", "allowed", "wanted"]
+"""A reward grades during sampling if one of its parts wants to, since it mostly waits, and all allow it."""
 
 
 @dataclass(frozen=True)

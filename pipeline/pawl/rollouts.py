@@ -1,14 +1,18 @@
 """From data rows to graded groups of completions."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from contextlib import closing
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import get_args
 
+from pawl.backlog import Backlog
 from pawl.data.renderer import Renderer
 from pawl.data.rows import prompt_messages
 from pawl.errors import StageError
 from pawl.grades import Grade, Grading, Reply, Status, Tally
+from pawl.parity import Parity
 from pawl.samples import Completion, Generator, Group, Prompt, Rollout, Sampling
 
 GRADES_TO_TRUST = 32
@@ -21,6 +25,9 @@ class Rollouts:
     renderer: Renderer
     grading: Grading | None
     sampling: Sampling
+    parity: Parity
+    thread: Executor | None = None
+    """For a reward that grades while sampling goes on."""
     tally: Tally = field(default_factory=Tally)
 
     def draw(self, prompts: Sequence[Prompt], on_finished: Callable[[int], None] = lambda count: None) -> list[Group]:
@@ -28,30 +35,32 @@ class Rollouts:
             raise StageError(f"Most grades failed: {self.tally}. Check the reward and the gold answers.")
         prompt_ids = [self.renderer.prompt(prompt_messages(p.row), tools=p.row.get("tools")) for p in prompts]
         drawn: list[list[Completion]] = [[] for _ in prompts]
-        for index, group in self.generator.sample(prompt_ids, [prompt.count for prompt in prompts], self.sampling):
-            drawn[index] = group
-            on_finished(len(group))
-        self.generator.sleep()
-        replies = [
-            Reply(prompt.row, self.renderer.text(completion.ids), completion.cut_off, completion.ids)
-            for prompt, group in zip(prompts, drawn, strict=True)
-            for completion in group
-        ]
-        graded = zip((reply.text for reply in replies), self._grade(replies), strict=True)
+        with closing(Backlog(self._grade, self.thread)) as backlog:
+            for index, group in self.generator.sample(prompt_ids, [prompt.count for prompt in prompts], self.sampling):
+                drawn[index] = group
+                backlog.add(index, [self._reply(prompts[index], completion) for completion in group])
+                on_finished(len(group))
+            self.parity.check_movement(self.generator)
+            self.generator.sleep()
+            self.parity.check_log_probs(prompt_ids, drawn, self.sampling.temperature)
+            graded = backlog.finish()
+        if self.grading:
+            self.tally.add(grade for _, grade in graded)
+        in_order = ((reply.text, grade) for reply, grade in graded)
         return [
-            Group(prompt.row, ids, [Rollout(completion, *next(graded)) for completion in group])
+            Group(prompt.row, ids, [Rollout(completion, *next(in_order)) for completion in group])
             for prompt, ids, group in zip(prompts, prompt_ids, drawn, strict=True)
         ]
 
     def sync(self) -> None:
         self.generator.sync()
+        self.parity.synced()
+
+    def _reply(self, prompt: Prompt, completion: Completion) -> Reply:
+        return Reply(prompt.row, self.renderer.text(completion.ids), completion.cut_off, completion.ids)
 
     def _grade(self, replies: Sequence[Reply]) -> Sequence[Grade]:
-        if self.grading is None:
-            return [Grade(None, "ungraded")] * len(replies)
-        grades = self.grading(replies)
-        self.tally.add(grades)
-        return grades
+        return self.grading(replies) if self.grading else [Grade(None, "ungraded")] * len(replies)
 
 
 def describe(groups: Sequence[Group]) -> dict[str, float]:

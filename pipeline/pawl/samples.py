@@ -1,12 +1,18 @@
 """What passes between schedules, samplers, rewards and the learner. Token ids never go through text."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
-from typing import Protocol, Self
+from typing import TYPE_CHECKING, Protocol, Self
 
 from pawl.data.rows import Row
+from pawl.errors import StageError
 from pawl.grades import Grade
+
+if TYPE_CHECKING:
+    from pawl.engine import Policy
 
 
 @dataclass(frozen=True)
@@ -20,7 +26,7 @@ class Sample:
     """The sampler's, one per target."""
     old_log_probs: Sequence[float] | None = None
     """The learner's at the weights that were sampled. `None` while those are still the weights."""
-    reference_view: "Sample | None" = None
+    reference_view: Sample | None = None
     """The same targets in the context that the reference model sees, if that differs."""
 
     def __post_init__(self) -> None:
@@ -44,6 +50,16 @@ class Sampling:
     top_p: float = 1.0
     top_k: int | None = None
 
+    def limit(self, prompt: Sequence[int], policy: Policy) -> int:
+        """The most tokens that may follow `prompt`."""
+        room = policy.context_length - len(prompt)
+        if room < 1:
+            raise StageError(
+                f"A prompt of {len(prompt)} tokens fills the model's context of {policy.context_length}. "
+                f"Shorten or remove the row that ends {policy.renderer.text(prompt[-30:])!r}."
+            )
+        return min(self.max_tokens, room)
+
 
 @dataclass
 class Completion:
@@ -66,7 +82,7 @@ class Generator(Protocol):
         """Hand memory back until the next `sample`."""
 
     def sync(self) -> None:
-        """Take on the policy's current weights."""
+        """Take on the policy's current weights, now or at the next `sample`."""
 
     def close(self) -> None: ...
 

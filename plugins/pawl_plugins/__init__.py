@@ -2,6 +2,7 @@
 
 from pawl import Advantage, Loss, Metric, Reward, Sampler, Schedule, Stage, hookimpl
 from pawl_plugins.advantages import GroupRelative
+from pawl_plugins.auto_sampler import AutoSampler
 from pawl_plugins.losses import ClippedPolicy, Divergence, Likelihood
 from pawl_plugins.metrics import Accuracy, HeldOutLoss, OverRefusalRate, RefusalRate
 from pawl_plugins.metrics.harmful_rate import HarmfulRate
@@ -24,6 +25,7 @@ from pawl_plugins.stages.recover import Recover
 from pawl_plugins.stages.rlvr import Rlvr
 from pawl_plugins.stages.sft import Sft
 from pawl_plugins.torch_sampler import TorchSampler
+from pawl_plugins.vllm_sampler import VllmSampler
 
 
 @hookimpl
@@ -43,7 +45,7 @@ def pawl_metrics() -> list[type[Metric]]:
 
 @hookimpl
 def pawl_samplers() -> list[type[Sampler]]:
-    return [TorchSampler]
+    return [AutoSampler, TorchSampler, VllmSampler]
 
 
 @hookimpl

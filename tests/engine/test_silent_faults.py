@@ -10,6 +10,7 @@ import tiny
 from pawl import Completion, Grade, Group, Lora, Loss, Prompt, Rollout, Sample, Sampling, describe
 from pawl.engine import Learner, Objective, accumulate
 from pawl.engine.saving import save
+from pawl.parity import CANARY_LENGTH
 from pawl_plugins.losses import ClippedPolicy, Likelihood
 from pawl_plugins.stages.distill import Distill
 from pawl_plugins.stages.sft import Sft
@@ -50,6 +51,7 @@ def test_every_stage_and_metric_asks_with_the_same_ids_and_one_bos(bench, unsure
     bench.run(RLVR, unsure, rows=rows)
     bench.scores({"uses": "accuracy", "reward": "exact", "max_tokens": 3}, unsure, rows)
     (learnt,) = tiny.policy(bench.path(unsure)).renderer.supervised(rows)
+    asked = {ids for ids in asked if len(ids) != CANARY_LENGTH}
     assert asked == {tuple(learnt.ids[: learnt.mask.index(True)])}
     assert (tiny.tokenizer().encode("hi")[0], learnt.ids.count(tiny.BOS)) == (tiny.BOS, 1)
 

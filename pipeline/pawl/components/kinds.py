@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from pawl.components.base import Component
-from pawl.grades import Grade, Grading, Reply, grading
+from pawl.grades import Background, Grade, Grading, Reply, grading
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -65,6 +65,10 @@ class Reward(Component):
         """For each row, why no completion of it could be graded, or `None`. The rows have `columns()`."""
         return [None] * len(rows)
 
+    def background(self) -> Background:
+        """Whether it may grade parts of a batch on another thread while sampling goes on."""
+        return "never"
+
     def applied_to(self, row: Row) -> Sequence[Reward]:
         """The plain rewards that grade this row. Only one that is made of others overrides it."""
         return (self,)
@@ -98,6 +102,10 @@ class Sampler(Component):
     """Draws completions from a policy."""
 
     kind = "sampler"
+
+    def resolved(self, device: str) -> Sampler:
+        """The sampler that a run on `device` uses and puts in its cache keys. Asked once, in the flow process."""
+        return self
 
     @abstractmethod
     def start(self, policy: Policy, seed: int) -> Generator: ...

@@ -74,7 +74,7 @@ class Pipeline(Options):
     plugins: list[Path] = Field(default_factory=list)
     precision: Precision = "auto"
     """Of the arithmetic; weights stay fp32. `auto` is bf16 where the device is fast at it."""
-    sampler: Sampler = Field("torch")  # type: ignore[assignment]
+    sampler: Sampler = Field("auto")  # type: ignore[assignment]
     chat: Chat = Chat()
     data: dict[Name, Source] = Field(default_factory=dict)
     metrics: dict[Name, Metric] = Field(default_factory=dict)
@@ -84,8 +84,8 @@ class Pipeline(Options):
 
     @field_validator("sampler", mode="before")
     @classmethod
-    def _over_default_sampler(cls, given: Any) -> Any:
-        return merge(cls.model_fields["sampler"].default, given)
+    def _bare_options_are_torchs(cls, given: Any) -> Any:
+        return merge("torch", given)
 
     @property
     def data_names(self) -> list[str]:

@@ -68,7 +68,7 @@ def pin_inputs(
         folder=plan.folder,
         seed=pipeline.seed,
         chat=pipeline.chat,
-        sampler=pipeline.sampler,
+        sampler=pipeline.sampler.resolved(platform.device),
         platform=platform,
         data=data,
         private=frozenset(data[name].digest for use in uses(pipeline) if use.is_private for name in use.data.names),

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
+from pawl.backlog import background_thread
 from pawl.components.kinds import Loss, Metric, Reward
 from pawl.components.options import DataRef, ModelRef, find
 from pawl.components.training import TrainingStage
@@ -19,6 +20,7 @@ from pawl.data.views import View, mix, mix_sizes
 from pawl.errors import StageError
 from pawl.gates.scores import Scores
 from pawl.grades import Tally, grading
+from pawl.parity import Parity
 from pawl.results import Outcome
 from pawl.rollouts import Rollouts
 from pawl.samples import Group, Prompt, Sample, Sampling
@@ -62,10 +64,13 @@ class Context:
     def rollouts(self, policy: Policy, reward: Reward | None, sampling: Sampling) -> Iterator[Rollouts]:
         """The pipeline's sampler, for a loop that samples again and again."""
         with (
-            grading(reward, self) if reward else nullcontext() as grade,
+            # Before the reward: a sampler may keep its engine for the first model, which should not be a judge.
             closing(self._setup.sampler.start(policy, self.seed)) as generator,
+            # One thread that outlasts the reward, since Linux can end a process with the thread that started it.
+            background_thread(reward) as thread,
+            grading(reward, self) if reward else nullcontext() as grade,
         ):
-            rollouts = Rollouts(generator, policy.renderer, grade, sampling)
+            rollouts = Rollouts(generator, policy.renderer, grade, sampling, Parity(policy), thread)
             self._tallies.append(rollouts.tally)
             yield rollouts
 

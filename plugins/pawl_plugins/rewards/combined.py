@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
-from pawl import SOURCE, Context, Grade, Grading, Reward, Row, StageError, grade_in_parts, grading
+from pawl import SOURCE, Background, Context, Grade, Grading, Reward, Row, StageError, grade_in_parts, grading
 
 
 class Weighted(Reward):
@@ -19,6 +19,9 @@ class Weighted(Reward):
     rewards: list[Reward] = Field(min_length=1)
     weights: list[float]
     """In the file, each stands beside its reward as `weight`."""
+
+    def background(self) -> Background:
+        return "allowed"
 
     def applied_to(self, row: Row) -> Sequence[Reward]:
         return [part for reward in self.rewards for part in reward.applied_to(row)]
@@ -63,6 +66,9 @@ class BySource(Reward):
     rewards: dict[str, Reward] = Field(min_length=1)
     column: str = SOURCE
     """To choose by a column of the rows, such as `data_source`."""
+
+    def background(self) -> Background:
+        return "allowed"
 
     def applied_to(self, row: Row) -> Sequence[Reward]:
         return self.rewards[self._route(row)].applied_to(row)

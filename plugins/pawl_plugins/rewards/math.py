@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pydantic import Field
 
-from pawl import Context, Grade, Grading, Reward, Row
+from pawl import Background, Context, Grade, Grading, Reward, Row
 from pawl_plugins.rewards.algebra import Algebra
 from pawl_plugins.rewards.final_answer import final_answers, gold_answer
 from pawl_plugins.rewards.plain_numbers import Number, read_number
@@ -42,6 +42,9 @@ class Math(Reward):
     def start(self, ctx: Context | None) -> Iterator[Grading]:
         with closing(Algebra(self.timeout)) as algebra:
             yield partial(grade_each, _Examiner(algebra).judge)
+
+    def background(self) -> Background:
+        return "allowed"
 
     def gold_faults(self, rows: Sequence[Row]) -> list[str | None]:
         with closing(Algebra(self.timeout)) as algebra:

@@ -7,7 +7,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pawl import Grade, Reply, Reward, Row
+from pawl import Background, Grade, Reply, Reward, Row
 
 CORRECT = Grade(1.0, "correct")
 WRONG = Grade(0.0, "wrong")
@@ -31,6 +31,9 @@ class Rule(Reward):
 
     def grade(self, replies: Sequence[Reply]) -> list[Grade]:
         return grade_each(self.judge, replies)
+
+    def background(self) -> Background:
+        return "allowed"
 
     def gold_faults(self, rows: Sequence[Row]) -> list[str | None]:
         return faults_of(self.judge, rows)

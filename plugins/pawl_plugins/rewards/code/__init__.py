@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pydantic import Field
 
-from pawl import Grade, InputError, Reply, Reward, Row
+from pawl import Background, Grade, InputError, Reply, Reward, Row
 from pawl_plugins.rewards.code import sandbox
 from pawl_plugins.rewards.code.inside.confinement import Limits
 from pawl_plugins.rewards.code.solutions import find_solution
@@ -40,6 +40,9 @@ class Code(Reward):
 
     def obstacles(self, folder: Path) -> Iterable[str]:
         return [obstacle] if (obstacle := sandbox.obstacle()) else []
+
+    def background(self) -> Background:
+        return "wanted"
 
     def gold_faults(self, rows: Sequence[Row]) -> Sequence[str | None]:
         prepared = (self._prepare(Reply(row, "")) for row in rows)

@@ -11,12 +11,12 @@ from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_at
 
 from pawl import Grade, StageError
 from pawl_plugins.rewards.judge.questions import CUT_OFF, TOO_LONG, Question, Respondent, messages
+from pawl_plugins.servers import client_for
 
 FAILURES_IN_A_ROW = 32
 """So many are an outage, however long the batch is."""
 LONGEST_WAIT = 60
 _BACK_OFF = wait_random_exponential(max=LONGEST_WAIT)
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _OVERFLOW = re.compile(r"context.(?:length|size|window)|too long|too many tokens", re.IGNORECASE)
 _NEXT_MOVE = {
     401: "Check the key, whose environment variable `key_env` names.",
@@ -29,13 +29,7 @@ _NEXT_MOVE = {
 def endpoint(
     url: str, key: str | None, body: Mapping[str, Any], timeout: float, retries: int, concurrency: int
 ) -> Iterator[Respondent]:
-    client = httpx.Client(
-        base_url=url,
-        headers={"Authorization": f"Bearer {key}"} if key else None,
-        timeout=timeout,
-        limits=httpx.Limits(max_connections=concurrency),
-        trust_env=httpx.URL(url).host not in _LOOPBACK,  # What is meant for this machine must not go to a proxy.
-    )
+    client = client_for(url, key, timeout=timeout, limits=httpx.Limits(max_connections=concurrency))
     retrying = Retrying(
         retry=retry_if_exception(_may_pass), stop=stop_after_attempt(retries + 1), wait=_wait, reraise=True
     )
