@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
     from pawl.engine import Policy
 
-MEAN_GAP = {4: 0.02, 2: 0.5}
+MEAN_GAP = {4: 0.02, 2: 0.3}
 """The most that rounding explains, by the bytes of a number."""
 COMPARED_TOKENS = 32
 SECOND_LOOK = 32
@@ -28,7 +28,7 @@ SECOND_LOOK = 32
 DRAWN_PER_COMPARED = 100
 CANARY_PROMPTS, CANARY_LENGTH, CANARY_VOCABULARY = 4, 4, 1000
 WATCHED_PER_TENSOR = 256
-MOVED_SHARE, MOVED_LOG_PROB = 0.002, 1e-4
+MOVED_SHARE, MOVED_LOG_PROB = 0.002, 1e-5
 """A policy that moved less may leave a healthy sampler's answer as it was."""
 NEXT_MOVE = "Use `sampler: torch`, or repair the sampler's `sync`."
 

@@ -14,11 +14,10 @@ pytestmark = pytest.mark.skipif(installed_version() is not None, reason="these a
 
 
 def install(folder, version, monkeypatch):
-    """Only what pip leaves behind. Choosing a sampler must not import it."""
+    """Only the record that pip leaves, since choosing a sampler must not import it."""
     (info := folder / version / f"vllm-{version}.dist-info").mkdir(parents=True)
     (info / "METADATA").write_text(f"Name: vllm\nVersion: {version}\n")
     (info / "entry_points.txt").write_text("[console_scripts]\nvllm = vllm:main\n")
-    (info.parent / "vllm.py").write_text("raise SystemExit")
     monkeypatch.syspath_prepend(info.parent)
 
 

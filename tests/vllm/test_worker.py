@@ -10,7 +10,9 @@ import transformers
 
 import tiny
 from drift import assert_follows, nudge, train
-from pawl import Lora, StageError
+from pawl import Context, Lora, Prompt, Reward, Sampling, StageError
+from pawl_plugins import vllm_sampler
+from pawl_plugins.vllm_sampler.generator import VllmGenerator
 from pawl_plugins.vllm_sampler.local import LocalEngine
 
 pytestmark = pytest.mark.usefixtures("own_engine")
@@ -67,3 +69,27 @@ def test_a_sync_that_brings_old_weights_is_caught_at_a_real_learning_rate(local,
     monkeypatch.setattr(LocalEngine, "load", always_the_first)
     with pytest.raises(StageError, match="its log-probabilities have not changed at all"):
         train(local.start(policy, 0), policy, 1e-6, steps=12 if lora else 2)
+
+
+def test_the_engine_goes_to_the_policy_and_not_to_its_judge(local, policy, bench, tmp_path, monkeypatch):
+    monkeypatch.setattr(vllm_sampler, "engines", {})
+    judge = Reward.model_validate({"uses": "judge", "model": "judge", "max_tokens": 4})
+    setup = bench.setup({}, {"judge": bench.store(tiny.build(tmp_path, "qwen3"))}).model_copy(update={"sampler": local})
+    with Context(setup, judge, 0, lambda event: None).rollouts(policy, judge, Sampling(4)) as rollouts:
+        (group,) = rollouts.draw([Prompt({"prompt": "say a"}, 2)])
+        assert (type(rollouts.generator), len(group.rollouts)) == (VllmGenerator, 2)
+
+
+@pytest.mark.parametrize(
+    ("engine_args", "message"),
+    [
+        ({"logprobs_mode": "processed_logprobs"}, "Start it without `logprobs_mode`"),
+        ({"max_model_len": 24}, "may take 27 tokens, and vLLM has room for 24"),
+        ({"no_such_argument": 1}, "vLLM cannot start: .*no_such_argument"),
+    ],
+)
+def test_settings_that_would_change_the_result_are_refused(local, policy, monkeypatch, engine_args, message):
+    monkeypatch.setattr(vllm_sampler, "engines", {})
+    with pytest.raises(StageError, match=message):
+        sampler = local.model_copy(update={"engine_args": local.engine_args | engine_args})
+        assert_follows(sampler.start(policy, 0), policy)

@@ -6,7 +6,6 @@ import logging
 from collections.abc import Iterable
 from contextlib import closing
 from importlib import metadata
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -32,15 +31,9 @@ engines: dict[str | None, SharedEngine] = {}
 
 
 def installed_version() -> str | None:
-    if find_spec("vllm") is None:
-        return None
-    # Builds for other hardware have other names.
-    return next(filter(None, map(_version_if_vllm, metadata.distributions())), None)
-
-
-def _version_if_vllm(distribution: metadata.Distribution) -> str | None:
-    offers_it = distribution.entry_points.select(group="console_scripts", name="vllm")
-    return distribution.version if offers_it else None
+    # Found by its command, since builds for other hardware have other names.
+    commands = metadata.entry_points(group="console_scripts", name="vllm")
+    return next((command.dist.version for command in commands if command.dist), None)
 
 
 class VllmSampler(Sampler):
@@ -109,7 +102,5 @@ class VllmSampler(Sampler):
         if self.engine_args and self.url:
             raise ValueError("a server does not read `engine_args`. Give them to `vllm serve`.")
         if fixed := FIXED_ARGS & self.engine_args.keys():
-            raise ValueError(
-                f"Pawl sets `{min(fixed)}` itself. Remove it. For more GPUs, give a server's `url`."
-            )
+            raise ValueError(f"Pawl sets `{min(fixed)}` itself. Remove it. For more GPUs, give a server's `url`.")
         return self

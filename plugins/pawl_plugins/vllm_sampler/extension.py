@@ -8,6 +8,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 from transformers import AutoConfig
+from vllm.model_executor.layers.fused_moe import RoutedExperts
 from vllm.model_executor.layers.utils import dispatch_cpu_unquantized_gemm
 from vllm.model_executor.layers.vocab_parallel_embedding import ParallelLMHead
 
@@ -65,26 +66,25 @@ class Extension:
     def pawl_load(self, upload: str, weights: Iterable[tuple[str, Tensor]]) -> str | None:
         """Returns the fault, if there is one. An exception would end a server's worker."""
         model = self.get_model()
-        load, needed, faults = model.load_weights, {name for name, _ in model.named_parameters()}, []
+        load, needed = model.load_weights, {name for name, _ in model.named_parameters()}
+        faults: list[str] = []
 
         # `reload_weights` only logs what is missing, and an exception leaves the model in pieces.
         def load_and_note(given: Iterable[tuple[str, Tensor]]) -> None:
             try:
                 faults.extend(f"it got no value for {name}" for name in sorted(needed - load(given)))
-            except (AssertionError, LookupError, TypeError, ValueError) as error:
+            except (AssertionError, LookupError, RuntimeError, TypeError, ValueError) as error:
                 faults.append(f"{type(error).__name__}: {str(error)[:200]}")
 
         model.load_weights, self._pawl_upload = load_and_note, ""
         try:
             self.reload_weights(weights_iterator=weights)
         finally:
-            del model.load_weights
+            model.load_weights = load
         if faults:
             return faults[0]
-        for head in model.modules():
-            # On a CPU, vLLM 0.32 leaves its packed copy of a tied head as it was.
-            if isinstance(head, ParallelLMHead) and hasattr(head, "cpu_linear"):
-                dispatch_cpu_unquantized_gemm(head, remove_weight=False)
+        if self.vllm_config.device_config.device_type == "cpu":
+            _repack(model)
         self._pawl_upload = upload
         return None
 
@@ -112,3 +112,12 @@ class Extension:
         flat = (weight.detach().flatten() for weight in self.get_model().parameters())
         read = torch.cat([weight[:: len(weight) // STAMPED_PER_TENSOR | 1].float() for weight in flat])
         return f"{self._pawl_upload}-{sha256(read.cpu().numpy().tobytes()).hexdigest()[:16]}"
+
+
+def _repack(model: Any) -> None:
+    """CPU kernels read packed weights, and a reload packs neither a tied head nor experts again."""
+    for layer in model.modules():
+        if isinstance(layer, ParallelLMHead):
+            dispatch_cpu_unquantized_gemm(layer, remove_weight=False)
+        elif isinstance(layer, RoutedExperts):
+            layer.quant_method.moe_kernel.fused_experts.process_weights_after_loading(layer)

@@ -91,7 +91,9 @@ class LocalEngine:
             self._engine.add_request(str(index), prompt, parameters)
         try:
             while self._engine.has_unfinished_requests():
-                yield from ((int(output.request_id), completions(output)) for output in self._engine.step())
+                with _random_state_kept():
+                    finished = self._engine.step()
+                yield from ((int(output.request_id), completions(output)) for output in finished)
         finally:
             self._engine.abort_request(list(map(str, batch.requests)))
 
@@ -120,6 +122,7 @@ def _config_folder(policy: Policy) -> str:
 
 @contextmanager
 def _random_state_kept() -> Iterator[None]:
+    """vLLM seeds the global generators when it starts, and draws from them even for requests that have a seed."""
     python, numpy = random.getstate(), np.random.get_state()
     with torch.random.fork_rng(devices=[torch.cuda.current_device()] if torch.cuda.is_available() else []):
         yield

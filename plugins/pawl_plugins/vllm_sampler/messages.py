@@ -67,7 +67,7 @@ class Batch(BaseModel):
 def completions(finished: Any) -> list[Completion]:
     """Of a request that vLLM has finished."""
     return [
-        Completion(list(output.token_ids), list(map(float, output.logprobs.logprobs)), output.finish_reason == "length")
+        Completion(list(output.token_ids), list(output.logprobs.logprobs), output.finish_reason == "length")
         for output in finished.outputs
     ]
 

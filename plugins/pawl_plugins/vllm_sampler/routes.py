@@ -49,7 +49,9 @@ class Routes:
         async def results() -> AsyncIterator[object]:
             async with self._turn:
                 for fault in filter(None, await self._call("pawl_load_staged", upload, parts)):
-                    raise StageError(f"cannot take the policy's weights: {fault}. {NOT_SHARED}")
+                    raise StageError(
+                        f"cannot take the policy's weights: {fault}. It must serve this model, for this run alone."
+                    )
                 await self._engine.reset_prefix_cache()
                 yield await self._stamp()
 
