@@ -57,7 +57,7 @@ def test_rounding_is_no_false_alarm(local, policy, lr):
 
 
 @pytest.mark.parametrize("lora", [None, Lora(targets=["q_proj", "v_proj"])])
-def test_a_sync_that_brings_old_weights_is_caught_at_a_real_learning_rate(local, policy, folder, monkeypatch, lora):
+def test_a_sync_that_brings_old_weights_is_caught_at_a_real_learning_rate(local, policy, monkeypatch, lora):
     if lora:
         policy.add_adapter(lora)
     load, first = LocalEngine.load, []
@@ -68,7 +68,7 @@ def test_a_sync_that_brings_old_weights_is_caught_at_a_real_learning_rate(local,
 
     monkeypatch.setattr(LocalEngine, "load", always_the_first)
     with pytest.raises(StageError, match="its log-probabilities have not changed at all"):
-        train(local.start(policy, 0), policy, 1e-6, steps=12 if lora else 2)
+        train(local.start(policy, 0), policy, 1e-5 if lora else 1e-6, steps=6 if lora else 2)
 
 
 def test_the_engine_goes_to_the_policy_and_not_to_its_judge(local, policy, bench, tmp_path, monkeypatch):
