@@ -191,10 +191,6 @@ class Policy:
     def autocast(self) -> AbstractContextManager[object]:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
 
-    def weights(self) -> Iterator[tuple[str, Tensor]]:
-        """The state of the plain model, with any adapter merged."""
-        return self.adapter.merged_weights() if self.adapter else iter(self.model.state_dict().items())
-
     @torch.no_grad()
     def for_sampling(self) -> "Policy":
         """The current weights at compute precision, adapter merged. Each call refreshes the same copy."""
