@@ -9,6 +9,7 @@ import re
 import subprocess
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -17,6 +18,8 @@ from benchmarks.peers.arithmetic import matrix_rate, needed_flops
 from benchmarks.peers.contenders import CONTENDERS, Contender
 from benchmarks.peers.trial import Timing, Trial
 from benchmarks.peers.workloads import CPU, GPU, WORKLOADS
+from transformers.utils.logging import disable_progress_bar
+
 from pawl.worker.hardware import detect
 from pawl.worker.launch import WORKER_DEFAULTS
 
@@ -87,16 +90,18 @@ def main() -> None:
     parser.add_argument("--precision", choices=["auto", "fp32", "bf16"], default="auto")
     parser.add_argument("--search", nargs="?", const=".", metavar="REGEX", help="try each peer at every setting")
     parser.add_argument("--vllm-python", help="an interpreter that has vLLM")
+    parser.add_argument("--steps", type=int, help="in place of each workload's own, the warm-up included")
     parser.add_argument("--seed", type=int, default=0, help="chooses the rows")
     arguments = parser.parse_args()
     if strange := set(arguments.workloads) - set(WORKLOADS):
         parser.error(f"no workload {min(strange)}. Choose from: {', '.join(WORKLOADS)}")
+    disable_progress_bar()
     platform = detect(arguments.precision)
     machine_rate = matrix_rate(platform)
     print(f"{platform.device}, {platform.precision}, {platform.versions}: {machine_rate / 1e9:,.0f} GFLOP/s")
     with TemporaryDirectory() as scratch:
         for name in arguments.workloads or (GPU if platform.device == "cuda" else CPU):
-            workload = WORKLOADS[name]
+            workload = replace(WORKLOADS[name], steps=arguments.steps or WORKLOADS[name].steps)
             model, rows = inputs.model_folder(workload.model, Path(scratch)), inputs.rows(workload, arguments.seed)
             trial = Trial(workload=workload, platform=platform, model=model, rows=rows, scratch=Path(scratch))
             print(f"\n{name}\n\n{HEADER}", flush=True)

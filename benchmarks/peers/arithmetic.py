@@ -4,9 +4,9 @@ import timeit
 from collections.abc import Sequence
 
 import torch
+from benchmarks.peers.trial import Step, Trial
 from transformers import AutoConfig
 
-from benchmarks.peers.trial import Step, Trial
 from pawl.worker.setup import Platform
 
 

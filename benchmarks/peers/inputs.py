@@ -6,10 +6,10 @@ import random
 from pathlib import Path
 
 import torch
+from benchmarks.peers.workloads import Workload
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
-from benchmarks.peers.workloads import Workload
 from pawl.store.models import download
 
 QWEN3 = {"model_type": "qwen3", "vocab_size": 151936, "num_hidden_layers": 28, "head_dim": 128}

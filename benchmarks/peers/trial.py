@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from benchmarks.peers.workloads import Workload
 from pydantic import BaseModel
 from transformers import AutoTokenizer
 
-from benchmarks.peers.workloads import Workload
 from pawl import Reward, Row, batches
 from pawl.processes import exit_with_parent
 from pawl.worker.setup import Platform

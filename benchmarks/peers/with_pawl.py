@@ -5,6 +5,7 @@ from contextlib import closing
 
 from benchmarks.peers.trial import LR, SEED, Step, Trial
 from benchmarks.peers.workloads import LORA
+
 from pawl import Sampler, Sampling, Stage, StageError
 from pawl.data.chat import Chat
 from pawl.engine import Policy
@@ -48,7 +49,9 @@ def train(trial: Trial) -> list[Step]:
 
 def sample(trial: Trial) -> list[Step]:
     work, steps = trial.workload, []
-    with closing(_sampler(trial).start(Policy(trial.model, trial.platform, Chat()), SEED)) as generator:
+    policy = Policy(trial.model, trial.platform, Chat())
+    policy.compiled = trial.settings["compile"]
+    with closing(_sampler(trial).start(policy, SEED)) as generator:
         for batch in trial.batches:
             prompts, started = list(map(trial.prompt_ids, batch)), time.perf_counter()
             groups = generator.sample(prompts, [work.group_size] * len(batch), Sampling(work.max_tokens))
@@ -70,4 +73,4 @@ def _stage(trial: Trial) -> Stage:
         "distill": sampling | {"correct_only": False},
     }[work.kind]
     shared = {"data": "rows", "lr": LR, "batch_size": work.batch_size, "lora": LORA if work.lora else None}
-    return Stage.model_validate({"uses": work.kind} | shared | own | trial.settings.get("stage", {}))
+    return Stage.model_validate({"uses": work.kind} | shared | own | {"compile": trial.settings["compile"]})

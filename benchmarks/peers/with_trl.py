@@ -6,10 +6,10 @@ from typing import Any
 import torch
 import transformers
 import trl
-from datasets import Dataset
-
 from benchmarks.peers.trial import LR, Step, Trial
 from benchmarks.peers.workloads import LORA
+from datasets import Dataset
+
 from pawl_plugins.stages.distill import Distill
 
 

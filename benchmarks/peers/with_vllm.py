@@ -2,9 +2,9 @@
 
 import time
 
-from vllm import LLM, SamplingParams
-
 from benchmarks.peers.trial import Step, Trial
+
+from vllm import LLM, SamplingParams
 
 
 def sample(trial: Trial) -> list[Step]:

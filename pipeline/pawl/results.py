@@ -37,6 +37,10 @@ class ModelSize(BaseModel, frozen=True):
     key_values_per_token: int
     context: int
 
+    def activation_bytes(self, width: int) -> int:
+        """What the backward pass keeps of a token, uncompiled, at `width` bytes a number."""
+        return self.layers * (16 * self.hidden + width * (6 * self.hidden + 4 * self.intermediate))
+
 
 class Inspection(BaseModel, frozen=True):
     """A model's size, and how the data that it was shown comes out."""

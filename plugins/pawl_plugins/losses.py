@@ -73,16 +73,19 @@ class Divergence(Loss):
         return True
 
     def per_token(self, tokens: Tokens) -> tuple[Tensor, dict[str, Tensor]]:
-        student, teacher = tokens.prediction.log_probs, tokens.reference.log_probs
-        if self.mix == 0:
-            terms = _kl_terms(teacher, student)
-        elif self.mix == 1:
-            terms = _kl_terms(student, teacher)
-        else:
-            mixture = (teacher + math.log(self.mix)).logaddexp(student + math.log1p(-self.mix))
-            terms = self.mix * _kl_terms(teacher, mixture) + (1 - self.mix) * _kl_terms(student, mixture)
-        capped = terms if self.clip is None else terms.clamp(max=self.clip)
-        return capped.sum(-1), {"divergence": terms.detach().sum(-1)}
+        capped, whole = tokens.prediction.compare(tokens.reference, _divergence, self.mix, self.clip)
+        return capped, {"divergence": whole}
+
+
+def _divergence(student: Tensor, teacher: Tensor, mix: float, clip: float | None) -> tuple[Tensor, Tensor]:
+    if mix == 0:
+        terms = _kl_terms(teacher, student)
+    elif mix == 1:
+        terms = _kl_terms(student, teacher)
+    else:
+        mixture = (teacher + math.log(mix)).logaddexp(student + math.log1p(-mix))
+        terms = mix * _kl_terms(teacher, mixture) + (1 - mix) * _kl_terms(student, mixture)
+    return (terms if clip is None else terms.clamp(max=clip)).sum(-1), terms.detach().sum(-1)
 
 
 def _bounded(log_ratio: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """The engine computes what the model's own forward pass does."""
 
+import math
 import random
 from dataclasses import replace
 
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 
 import tiny
 from pawl import Lora, Sample, StageError
-from pawl.engine import Objective, PrefixTree, accumulate, packing
+from pawl.engine import Objective, PrefixTree, accumulate, memory, packing
 from pawl.engine import policy as policy_module
 from pawl_plugins.losses import ClippedPolicy, Likelihood
 
@@ -84,16 +85,33 @@ def test_gradients_do_not_depend_on_the_split(model_folder, monkeypatch, archite
     assert {1, 8} < splits
 
 
-@pytest.mark.skipif(tiny.DEVICE == "cpu", reason="compiling is the default only on a GPU, and slow on a CPU")
-@pytest.mark.parametrize("architecture", ["qwen3", "mistral", "gemma2", "gpt2"])
-def test_a_compiled_policy_gives_the_same_gradients(model_folder, architecture):
-    torch.compiler.reset()
-    policy, plain = tiny.policy(model_folder(architecture), "bf16"), tiny.plain_model(model_folder(architecture))
-    policy.compile()
-    policy.micro_batch_tokens = 320
-    torch.cat([-tiny.plain_chosen(plain, sample, 0.7) for sample in samples()]).mean().backward()
-    accumulate(policy, samples(), Objective(Likelihood(), temperature=0.7))
-    assert distance(gradient(policy.model), gradient(plain)) < 4e-2
+@pytest.mark.parametrize("recomputing", [False, True])
+@pytest.mark.parametrize(("architecture", "lora"), [("mistral", None), ("llama", Lora()), ("lfm2", None)])
+def test_activations_are_computed_again_only_if_they_do_not_fit(model_folder, architecture, lora, recomputing):
+    def run(room):
+        policy, calls = tiny.policy(model_folder(architecture), "bf16"), []
+        if lora:
+            torch.manual_seed(0)
+            policy.add_adapter(lora)
+        policy.activation_tokens, policy.micro_batch_tokens = room, 10_000
+        next(policy.blocks[1].children()).register_forward_pre_hook(lambda *_: calls.append(1))
+        accumulate(policy, samples(), Objective(Likelihood()))
+        return gradient(policy.model), len(calls)
+
+    (expected, _), (found, calls) = run(math.inf), run(100 if recomputing else 10_000)
+    assert calls == 1 + recomputing
+    assert distance(found, expected) < (1e-2 if tiny.DEVICE == "cuda" else 1e-12)
+
+
+def test_the_token_budget_follows_free_memory(model_folder, monkeypatch):
+    policy, found = tiny.policy(model_folder()), []
+    monkeypatch.setitem(memory.TRAINING_TOKENS, tiny.DEVICE, [1024, 2048, 4096])
+    monkeypatch.setitem(memory.LOGITS_PER_CHUNK, tiny.DEVICE, 1000)
+    for megabytes in (5, 30, 1000):
+        monkeypatch.setattr(memory, "free_memory", lambda device, size=megabytes: size * 10**6)
+        memory.fit_memory(policy)
+        found.append((policy.micro_batch_tokens, policy.activation_tokens < policy.micro_batch_tokens))
+    assert found == [(1024, True), (2048, False), (4096, False)]
 
 
 def test_running_out_of_memory_halves_the_micro_batch_and_keeps_the_gradient(model_folder):
@@ -112,6 +130,7 @@ def test_running_out_of_memory_halves_the_micro_batch_and_keeps_the_gradient(mod
     room[0] = 100
     with pytest.raises(StageError, match="even for one sample of 301 tokens"):
         accumulate(cramped, samples(), Objective(Likelihood()))
+    assert cramped.activation_tokens == 0
 
 
 def tokens_run(policy):

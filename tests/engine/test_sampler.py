@@ -3,10 +3,13 @@ from collections import Counter
 
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import tiny
 from pawl import Lora, Sample, Sampling, StageError
 from pawl_plugins.torch_sampler import TorchSampler
+from pawl_plugins.torch_sampler import generator as generator_module
 
 PROMPTS = [[1, *range(10, 10 + length)] for length in (3, 20, 9, 3)]
 
@@ -22,7 +25,11 @@ def stop_often(policy):
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("bf16", 0.15)])
 @pytest.mark.parametrize("architecture", ["llama", "qwen3", "mistral", "gemma2", "gpt2", "lfm2"])
-def test_sampled_log_probs_are_the_models_while_rows_come_and_go(model_folder, architecture, precision, tolerance):
+@pytest.mark.parametrize("sharing", [{"cpu"}, set()], ids=["the device's own decoder", "the GPU's decoder"])
+def test_sampled_log_probs_are_the_models_while_rows_come_and_go(
+    model_folder, monkeypatch, sharing, architecture, precision, tolerance
+):
+    monkeypatch.setattr(generator_module, "SHARING_DEVICES", sharing)
     policy = stop_often(tiny.policy(model_folder(architecture), precision))
     plain = tiny.plain_model(model_folder(architecture))
     groups = draw(policy, PROMPTS, [5, 14, 3, 8], Sampling(24, temperature=0.7), max_rows=12)
@@ -37,6 +44,18 @@ def test_sampled_log_probs_are_the_models_while_rows_come_and_go(model_folder, a
             assert stops[-1] or len(completion.ids) == 24
             expected = tiny.plain_chosen(plain, Sample.of(prompt, completion.ids), 0.7)
             assert completion.log_probs == pytest.approx(expected.tolist(), abs=tolerance)
+
+
+@given(st.lists(st.tuples(st.integers(0, 40), st.integers(1, 6)), min_size=1, max_size=8), st.integers(1, 9))
+@settings(max_examples=25, deadline=None, derandomize=True)
+def test_any_mix_of_prompts_and_group_sizes_reads_its_own_keys(model_folder, groups, max_rows):
+    policy = tiny.policy(model_folder("mistral"))
+    policy.model.generation_config.eos_token_id = [20, 21, 22]
+    prompts, counts = [[1, *range(90 - length, 90)] for length, _ in groups], [count for _, count in groups]
+    for prompt, group in zip(prompts, draw(policy, prompts, counts, Sampling(40), max_rows=max_rows), strict=True):
+        for completion in group:
+            expected = tiny.plain_chosen(policy.model, Sample.of(prompt, completion.ids))
+            assert completion.log_probs == pytest.approx(expected.tolist(), abs=1e-4)
 
 
 @pytest.mark.parametrize("architecture", ["llama", "lfm2"])

@@ -12,7 +12,7 @@ from pawl.components.options import DataRef, ModelRef, find
 from pawl.components.training import TrainingStage
 from pawl.config.findings import Finding
 from pawl.config.spec import Pipeline
-from pawl.worker.hardware import LOGITS_PER_CHUNK, MICRO_BATCH_TOKENS, device_memory, key_value_budget
+from pawl.worker.hardware import LOGITS_PER_CHUNK, TRAINING_TOKENS, device_memory, key_value_budget
 from pawl.worker.setup import Platform
 
 RUNTIME_BYTES = 2**30
@@ -81,11 +81,13 @@ def _memory(stage: Stage, fitting: Fitting, platform: Platform) -> int:
     copies = others + (4 if training and not training.lora else stage.weight_copies)
     total = RUNTIME_BYTES + copies * 4 * size.parameters + 3 * 4 * LOGITS_PER_CHUNK[device]
     if stage.saves_weights:
-        tokens = max(longest, (training and training.micro_batch_tokens) or MICRO_BATCH_TOKENS[device])
-        total += tokens * size.layers * (16 * size.hidden + width * (6 * size.hidden + 4 * size.intermediate))
+        tokens = max(longest, (training and training.micro_batch_tokens) or min(TRAINING_TOKENS[device]))
+        total += tokens * size.activation_bytes(width)
         total += 2 * size.parameters if width == 2 else 0  # Autocast's copy.
     if stage.reads != "conversations":
+        on_cpu = device == "cpu"
         rows = training.batch_size * getattr(stage, "group_size", 1) if training else 1024
-        total += min(key_value_budget(device), rows * longest * size.key_values_per_token * width)
-        total += width * size.parameters if width == 2 or (training and training.lora) else 0  # The sampler's copy.
+        total += min(key_value_budget(device), rows * longest * size.key_values_per_token * (4 if on_cpu else width))
+        copied = on_cpu or width == 2 or (training and training.lora)
+        total += width * size.parameters if copied else 0  # The sampler's copy.
     return total

@@ -30,6 +30,6 @@ class TrainingStage(Stage):
     lora: Lora | None = None
     """Train an adapter and merge it at the end, in place of training every weight."""
     micro_batch_tokens: PositiveInt | None = None
-    """Tokens per forward pass. It bounds memory and leaves the gradient as it is."""
+    """Tokens per forward pass. It leaves the gradient as it is. By default, on a GPU, what free memory holds."""
     compile: bool | None = None
-    """Use `torch.compile`. By default, on a GPU in bf16 and from 50 steps, where it repays its start."""
+    """Use `torch.compile`. By default, if the stage is long enough to repay its start."""

@@ -10,6 +10,7 @@ from pawl.engine.policy import Policy
 from pawl.engine.prediction import Prediction
 from pawl.engine.probe import KeyValueShape
 from pawl.engine.scoring import Scoring, bias_from
+from pawl.engine.tying import is_tied
 from pawl.worker.hardware import key_value_budget
 
 __all__ = [
@@ -29,5 +30,6 @@ __all__ = [
     "bias_from",
     "can_flash",
     "flash_attention",
+    "is_tied",
     "key_value_budget",
 ]

@@ -33,4 +33,6 @@ def compiling(function: Call) -> Call:
     torch._dynamo.config.suppress_errors = True  # A machine without a C++ compiler runs uncompiled.
     torch._dynamo.config.recompile_limit = 32
     torch.fx.experimental._config.use_duck_shape = False  # Or sizes that happen to be equal are compiled as one.
+    torch._dynamo.config.specialize_float = True
+    # A prepacked weight has no strides to assert.
     return torch.compile(function, dynamic=True, options={"size_asserts": False})

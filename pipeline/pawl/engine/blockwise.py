@@ -4,9 +4,11 @@ Scores are fp32, as in flash attention, and are computed again in the backward p
 On a CPU this is several times faster than torch's own kernel with a mask.
 """
 
+from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -15,7 +17,7 @@ from torch import Tensor
 
 from pawl.engine.scoring import Scoring, bias_from
 
-QUERIES = {"cpu": 96, "cuda": 512}
+QUERIES = {"cpu": 128, "cuda": 512}
 KEY_MULTIPLE = 32
 """oneDNN generates a kernel for each new shape."""
 
@@ -62,8 +64,13 @@ def _gradients(
         if softcap is not None:
             of_scores *= 1 - (scores / softcap).square().clamp(max=1)
         of_queries[:, block.queries] = (of_scores @ keys).unflatten(1, (-1, queries.shape[2]))
-        for total, part in (of_key, of_scores.mT @ queries[:, block.queries].flatten(1, 2)), (of_value, weights.mT @ upstream):
-            total.index_add_(0, block.nodes, part.transpose(0, 1).to(total.dtype, memory_format=torch.contiguous_format))
+        for total, part in (
+            (of_key, of_scores.mT @ queries[:, block.queries].flatten(1, 2)),
+            (of_value, weights.mT @ upstream),
+        ):
+            total.index_add_(
+                0, block.nodes, part.transpose(0, 1).to(total.dtype, memory_format=torch.contiguous_format)
+            )
     return of_query.mul_(scale), of_key.mul_(scale).to(key.dtype), of_value.to(value.dtype)
 
 
@@ -78,15 +85,14 @@ def _weights(query: Tensor, key: Tensor, tree: Tensor, scoring: Scoring) -> Iter
 
 
 def _by_key_head(tensor: Tensor, key: Tensor) -> Tensor:
-    return tensor.unflatten(1, (key.shape[1], -1)).transpose(0, 1)
+    return torch.unflatten(tensor, 1, (key.shape[1], -1)).transpose(0, 1)
 
 
 @lru_cache(maxsize=4)
 def _plan(tree: Tensor, window: int | None) -> list[_Block]:
     """Tensors hash by identity, so the layers of one pass share a plan."""
-    (ends, positions), size, blocks = tree, QUERIES[tree.device.type], []
-    for start in range(0, len(ends), size):
-        stop = min(start + size, len(ends))
+    (ends, positions), blocks = tree, []
+    for start, stop in pairwise(_cuts(positions)):
         queries = torch.arange(start, stop, device=tree.device)[:, None]
         near = positions[:stop] > (-1 if window is None else positions[start:stop].min() - window)
         nodes = ((ends[:stop] > start) & near).nonzero()[:, 0]
@@ -97,6 +103,17 @@ def _plan(tree: Tensor, window: int | None) -> list[_Block]:
         bias = bias_from(F.pad(visible[:, None, seen_by_all:], padding))
         blocks.append(_Block(slice(start, stop), F.pad(nodes, padding, value=start), bias))
     return blocks
+
+
+def _cuts(positions: Tensor) -> Iterator[int]:
+    """Where a branch starts if one is near, since a block that spans two branches scores the keys of both."""
+    size, cut = QUERIES[positions.device.type], 0
+    starts = [0, *((positions.diff() != 1).nonzero()[:, 0] + 1).tolist(), len(positions)]
+    while cut < len(positions):
+        yield cut
+        start = starts[bisect_right(starts, cut + size) - 1]
+        cut = start if start > cut + size // 4 else cut + size
+    yield len(positions)
 
 
 def _keep_inputs(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

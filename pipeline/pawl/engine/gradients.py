@@ -69,13 +69,17 @@ def accumulate(policy: Policy, samples: Sequence[Sample], objective: Objective) 
             return _accumulate(policy, samples, objective)
         except torch.OutOfMemoryError as error:
             longest = max(len(sample.ids) for sample in samples)
-            if policy.micro_batch_tokens <= longest:
+            if policy.micro_batch_tokens > longest:
+                policy.micro_batch_tokens //= 2
+                log.warning("Out of memory. Going on with %d tokens a micro-batch.", policy.micro_batch_tokens)
+            elif policy.activation_tokens > 0:
+                policy.activation_tokens = 0
+                log.warning("Out of memory. Going on with activation checkpointing.")
+            else:
                 raise StageError(
                     f"Out of memory, even for one sample of {longest} tokens at a time. "
                     "Use `lora`, shorter samples or a smaller model."
                 ) from error
-            policy.micro_batch_tokens //= 2
-            log.warning("Out of memory. Going on with %d tokens a micro-batch.", policy.micro_batch_tokens)
 
 
 def _accumulate(policy: Policy, samples: Sequence[Sample], objective: Objective) -> dict[str, float]:

@@ -9,19 +9,23 @@ import torch
 
 from pawl.components.training import TrainingStage
 from pawl.engine.gradients import Objective, accumulate
+from pawl.engine.memory import fit_memory
 from pawl.engine.policy import Policy
 from pawl.errors import StageError
 from pawl.samples import Sample
 
-STEPS_WORTH_COMPILING = 50
+WORTH_COMPILING = {"cpu": 1e9, "cuda": 4e10}
+"""A stage's tokens times the model's layers and width, from which fused element-wise work repays its start."""
 
 
 class Learner:
     def __init__(self, policy: Policy, options: TrainingStage, objective: Objective) -> None:
         if options.lora:
             policy.add_adapter(options.lora)
-        policy.micro_batch_tokens = options.micro_batch_tokens or policy.micro_batch_tokens
+        policy.compiled = bool(options.compile) and policy.packed
         self.updates = 0
+        self.planned_steps = 1
+        self._prepared = False
         self._policy = policy
         self._options = options
         self._objective = objective
@@ -31,12 +35,6 @@ class Learner:
             {"params": [w for w in self._weights if w.ndim <= 1], "weight_decay": 0.0},
         ]
         self._optimizer = torch.optim.AdamW(groups, lr=options.lr, fused=True)
-
-    def prepare(self, steps: int) -> None:
-        policy, wanted = self._policy, self._options.compile
-        fast_path = policy.packed and policy.device.type == "cuda" and policy.dtype == torch.bfloat16
-        if wanted or (wanted is None and fast_path and steps >= STEPS_WORTH_COMPILING):
-            policy.compiled = True
 
     def set_rate(self, step: int, steps: int) -> float:
         """Set the learning rate of `step`, counting from 0. No step gets a rate of zero."""
@@ -53,6 +51,8 @@ class Learner:
 
     def update(self, samples: Sequence[Sample], parts: int = 1) -> dict[str, float]:
         """One optimiser step on each of `parts` equal shares of `samples`."""
+        if samples and not self._prepared:
+            self._prepare(samples)
         shares = [samples[len(samples) * part // parts : len(samples) * (part + 1) // parts] for part in range(parts)]
         shares[1:] = map(self._with_old_log_probs, shares[1:])
         steps = [figures for share in shares if (figures := self._step(share))]
@@ -60,6 +60,17 @@ class Learner:
             return {}
         means = {name: fmean(figures[name] for figures in steps) for name in steps[0]}
         return means | {"tokens": sum(figures["tokens"] for figures in steps)}
+
+    def _prepare(self, first: Sequence[Sample]) -> None:
+        policy, options, self._prepared = self._policy, self._options, True
+        fit_memory(policy)
+        policy.micro_batch_tokens = options.micro_batch_tokens or policy.micro_batch_tokens
+        if options.compile is None and policy.packed:
+            tokens = self.planned_steps * sum(len(sample.ids) for sample in first)
+            work = tokens * len(policy.blocks) * policy.config.hidden_size
+            policy.compiled = work >= WORTH_COMPILING[policy.device.type]
+        if reference := self._objective.reference:
+            reference.compiled = policy.compiled and reference.packed
 
     def _with_old_log_probs(self, samples: Sequence[Sample]) -> list[Sample]:
         has_gradient = self._objective.loss.has_gradient

@@ -23,7 +23,7 @@ class Step(Generic[Batch]):
 
 
 def steps(learner: Learner, batches: Sequence[Batch], emit: Emit) -> Iterator[Step[Batch]]:
-    learner.prepare(len(batches))
+    learner.planned_steps = len(batches)
     emit(Progress(label="training", done=0, total=len(batches)))
     for index, batch in enumerate(batches):
         started = time.perf_counter()

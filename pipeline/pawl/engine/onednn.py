@@ -28,20 +28,24 @@ class Prepacked:
 
     def __init__(self, layers: Sequence[nn.Linear]) -> None:
         self.widths = [layer.out_features for layer in layers]
-        self.outputs: list[Tensor] = []
-        for layer in layers:
+        self.latest: list[Tensor] = []
+        """The input and then the outputs, until the last layer has taken its own."""
+        for share, layer in enumerate(layers, 1):
             layer.weight = nn.Parameter(layer.weight.new_empty(0), requires_grad=False)
-            vars(layer).update(forward=MethodType(_take_share, layer), prepacked=self)
+            vars(layer).update(forward=MethodType(_take_share, layer), prepacked=self, share=share)
 
     def load(self, stacked: Tensor) -> None:
         self.weight = torch.ops.mkldnn._reorder_linear_weight(stacked)
 
 
 def _take_share(layer: Any, inputs: Tensor) -> Tensor:
-    shared = layer.prepacked
-    if not shared.outputs:
-        shared.outputs += _times_transposed(inputs, shared.weight).split(shared.widths, -1)
-    return _with_bias(layer, shared.outputs.pop(0))
+    prepacked, latest = layer.prepacked, layer.prepacked.latest
+    if not latest or latest[0] is not inputs:
+        latest[:] = inputs, *_times_transposed(inputs, prepacked.weight).split(prepacked.widths, -1)
+    outputs = latest[layer.share]
+    if layer.share == len(prepacked.widths):
+        latest.clear()
+    return _with_bias(layer, outputs)
 
 
 def _forward(layer: nn.Linear, inputs: Tensor) -> Tensor:
@@ -64,7 +68,9 @@ _library.impl(
     lambda left, right: torch.ops.mkldnn._linear_pointwise.default(left, right, None, "none", [], ""),
     "CompositeExplicitAutograd",
 )
-torch.library.register_fake("pawl::times_transposed", lambda left, right: left.new_empty(*left.shape[:-1], right.shape[0]))
+torch.library.register_fake(
+    "pawl::times_transposed", lambda left, right: left.new_empty(*left.shape[:-1], right.shape[0])
+)
 _times_transposed: Callable[[Tensor, Tensor], Tensor] = torch.ops.pawl.times_transposed.default
 
 

@@ -23,7 +23,7 @@ from pawl.data.renderer import Renderer
 from pawl.engine import attention, onednn, packing
 from pawl.engine.adapter import Adapter
 from pawl.engine.blocks import Call, calling, compiling, forward
-from pawl.engine.prediction import Prediction, log_prob_of
+from pawl.engine.prediction import Prediction
 from pawl.engine.probe import KeyValueShape, probe
 from pawl.engine.replica import Replica
 from pawl.engine.tying import is_tied, untie
@@ -104,9 +104,6 @@ class Policy:
         """The state of the plain model, with any adapter merged."""
         return self.adapter.merged_weights() if self.adapter else iter(self.model.state_dict().items())
 
-    def fused(self, function: Call) -> Call:
-        return compiling(function) if self.compiled else function
-
     def micro_batches(self, samples: Sequence[Sample]) -> list[list[int]]:
         return packing.split(samples, self.micro_batch_tokens, self.packed)
 
@@ -127,11 +124,12 @@ class Policy:
 
     def chunks(self, states: Tensor) -> Sequence[Tensor]:
         """Split `states` so that the logits of one piece at a time fit in memory."""
-        return torch.split(states, max(1, LOGITS_PER_CHUNK[self.device.type] // self.config.vocab_size))
+        logits = LOGITS_PER_CHUNK[self.device.type] * (2 if self.compiled else 1)  # Fused, a logit has fewer copies.
+        return torch.split(states, max(1, logits // self.config.vocab_size))
 
     def predict(self, states: Tensor, temperature: float = 1.0) -> Prediction:
         with self.autocast():
-            return Prediction(self.logits(states) if self.packed else states, temperature, self.fused(log_prob_of))
+            return Prediction(self.logits(states) if self.packed else states, temperature, self._fused)
 
     @torch.no_grad()
     def target_log_probs(self, samples: Sequence[Sample], temperature: float = 1.0) -> list[list[float]]:
@@ -210,6 +208,9 @@ class Policy:
         twin, replica = self._sampled
         replica.load(self.weights())
         return twin
+
+    def _fused(self, function: Call) -> Call:
+        return compiling(function) if self.compiled else function
 
     def _recomputes(self, tokens: int) -> bool:
         return torch.is_grad_enabled() and tokens > self.activation_tokens

@@ -3,20 +3,19 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
 
-
-def log_prob_of(logits: Tensor, ids: Tensor, temperature: float) -> Tensor:
-    return -torch.nn.functional.cross_entropy(_tempered(logits, temperature), ids, reduction="none")
+from pawl.engine.blocks import Call
 
 
 @dataclass
 class Prediction:
     logits: Tensor
     temperature: float
-    _log_prob_of: Callable[[Tensor, Tensor, float], Tensor] = log_prob_of
+    _fused: Callable[[Call], Call] = lambda function: function
 
     @cached_property
     def log_probs(self) -> Tensor:
@@ -30,7 +29,20 @@ class Prediction:
 
     def of(self, ids: Tensor) -> Tensor:
         """[targets]. In a compiled policy this never stores the whole distribution."""
-        return self._log_prob_of(self.logits, ids, self.temperature)
+        chosen: Tensor = self._fused(_log_prob_of)(self.logits, ids, self.temperature)
+        return chosen
+
+    def compare(self, other: "Prediction", function: Call, *options: Any) -> Any:
+        """`function(self.log_probs, other.log_probs, *options)`, which a compiled policy fuses."""
+        return self._fused(_compared)(function, self.logits, other.logits, self.temperature, other.temperature, options)
+
+
+def _log_prob_of(logits: Tensor, ids: Tensor, temperature: float) -> Tensor:
+    return -torch.nn.functional.cross_entropy(_tempered(logits, temperature), ids, reduction="none")
+
+
+def _compared(function: Call, ours: Tensor, theirs: Tensor, our_heat: float, their_heat: float, options: Any) -> Any:
+    return function(_tempered(ours, our_heat).log_softmax(-1), _tempered(theirs, their_heat).log_softmax(-1), *options)
 
 
 def _tempered(logits: Tensor, temperature: float) -> Tensor:

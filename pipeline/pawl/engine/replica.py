@@ -1,5 +1,6 @@
 """A copy of a model to sample from: at compute precision, and on a CPU laid out for products with few rows."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from itertools import groupby
 from typing import Any
@@ -24,10 +25,8 @@ class Replica:
         run()
         for hook in hooks:
             hook.remove()
-        # A layer that is called twice, or is one expert of many, may have other neighbours next time.
-        called = [layer for layer, _ in calls]
-        steady = [call for call in calls if called.count(call[0]) == 1 and "expert" not in names[call[0]]]
-        for _, group in groupby(steady, lambda call: (id(call[1]), names[call[0]].rpartition(".")[0])):
+        counts = Counter(layer for layer, _ in calls)
+        for _, group in groupby((call for call in calls if counts[call[0]] == 1), lambda call: id(call[1])):
             layers = [layer for layer, _ in group]
             self._products.append(([f"{names[layer]}.weight" for layer in layers], onednn.Prepacked(layers)))
 

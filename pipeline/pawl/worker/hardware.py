@@ -8,6 +8,8 @@ from pawl.errors import InputError
 from pawl.worker.setup import Platform, Precision
 
 MICRO_BATCH_TOKENS = {"cpu": 1024, "cuda": 8192}
+TRAINING_TOKENS = {"cpu": [1024], "cuda": [1024, 2048, 4096, 8192, 16384]}
+"""The largest that fits is taken. A CPU gains nothing from more, and so repeats a run bit for bit."""
 LOGITS_PER_CHUNK = {"cpu": 2**24, "cuda": 2**28}
 
 
@@ -15,6 +17,15 @@ def device_memory(device: str) -> int:
     import torch
 
     return torch.cuda.get_device_properties().total_memory if device == "cuda" else psutil.virtual_memory().total
+
+
+def free_memory(device: str) -> int:
+    import torch
+
+    if device == "cuda":
+        return torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+    # The allocator keeps what was freed, so this errs low.
+    return psutil.virtual_memory().available
 
 
 def key_value_budget(device: str) -> int:

@@ -41,7 +41,10 @@ def _size(folder: Path) -> ModelSize:
 
     whole = AutoConfig.from_pretrained(folder, trust_remote_code=False)
     with torch.device("meta"):
-        model = AutoModelForCausalLM.from_config(whole, trust_remote_code=False)
+        return size_of(AutoModelForCausalLM.from_config(whole, trust_remote_code=False))
+
+
+def size_of(model: Any) -> ModelSize:
     config = model.config.get_text_config()
     hidden, heads = config.hidden_size, getattr(config, "num_attention_heads", 1)
     per_layer = (getattr(config, "num_key_value_heads", None) or heads) * (

@@ -17,6 +17,8 @@ WORKER_DEFAULTS = {
     # glibc otherwise returns each large tensor to the kernel, and faults its pages in again at the next step.
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": str(2**34),
+    # Huge pages make faults rare. Without the caches of small chunks, the gaps between tensors merge and are reused.
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0",
 }
 
 

@@ -7,7 +7,7 @@ from itertools import chain
 import numpy as np
 import torch
 
-from pawl import Completion, Sampling, StageError
+from pawl import Completion, Sampling
 from pawl.engine import KeyValueShape, Policy, key_value_budget
 from pawl_plugins.torch_sampler.decoder import Decoder
 from pawl_plugins.torch_sampler.graphs import GraphDecoder
@@ -41,7 +41,7 @@ class TorchGenerator:
     def sample(
         self, prompts: Sequence[Sequence[int]], counts: Sequence[int], sampling: Sampling
     ) -> Iterator[tuple[int, list[Completion]]]:
-        limits = [self._limit(prompt, sampling) for prompt in prompts]
+        limits = [sampling.limit(prompt, self._source) for prompt in prompts]
         groups = [
             [OpenRow(index, prompt, limit) for _ in range(count)]
             for index, (prompt, limit, count) in enumerate(zip(prompts, limits, counts, strict=True))
@@ -58,15 +58,6 @@ class TorchGenerator:
             unfinished[row.group] -= 1
             if not unfinished[row.group]:
                 yield row.group, [each.completion for each in groups[row.group]]
-
-    def _limit(self, prompt: Sequence[int], sampling: Sampling) -> int:
-        room = self._policy.context_length - len(prompt)
-        if room < 1:
-            raise StageError(
-                f"A prompt of {len(prompt)} tokens fills the model's context of {self._policy.context_length}. "
-                f"Shorten or remove the row that ends {self._source.renderer.text(prompt[-30:])!r}."
-            )
-        return min(sampling.max_tokens, room)
 
     def _decoder_for(self, rows: Sequence[OpenRow], shape: KeyValueShape) -> Decoder:
         device, old = self._policy.device.type, self._decoder

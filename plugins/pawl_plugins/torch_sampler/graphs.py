@@ -124,7 +124,7 @@ class _Decode:
             visible = (distance >= 0) & (distance < (scoring.window or self._longest))
             self._biases[scoring.window] = bias_from(visible)[:, None, None]
         # The heads that share keys stand in for a sequence of queries, so the cache is read once.
-        grouped = query.unflatten(1, (key.shape[1], -1))
+        grouped = torch.unflatten(query, 1, (key.shape[1], -1))
         keys, values = (cache[:, : self._longest].transpose(1, 2) for cache in (keys, values))
         scores = scoring.capped(grouped.float() @ keys.float().mT * scoring.scale) + self._biases[scoring.window]
-        return (scores.softmax(-1).to(values.dtype) @ values).flatten(1, 2)
+        return torch.flatten(scores.softmax(-1).to(values.dtype) @ values, 1, 2)

@@ -72,7 +72,7 @@ class _Layer:
         """Each row's `left` times its prompt's `right`."""
         seating = self.step.seating
         seated = left[seating.rows].transpose(1, 2)
-        return (seated.flatten(2, 3) @ right).unflatten(2, seated.shape[2:4])[seating.prompt, :, seating.seat]
+        return torch.unflatten(seated.flatten(2, 3) @ right, 2, seated.shape[2:4])[seating.prompt, :, seating.seat]
 
 
 class SharingDecoder:
@@ -139,6 +139,7 @@ class SharingDecoder:
         size, longest = max(LEAST, len(self._lengths)), max(LEAST, int(self._lengths.max()))
         for layer in self._layers:
             layer.shared = [
-                F.pad(cache[kept], (0, 0, 0, longest - cache.shape[2], 0, 0, 0, size - len(kept))) for cache in layer.shared
+                F.pad(cache[kept], (0, 0, 0, longest - cache.shape[2], 0, 0, 0, size - len(kept)))
+                for cache in layer.shared
             ]
         return len(kept)

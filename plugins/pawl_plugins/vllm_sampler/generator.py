@@ -7,9 +7,9 @@ from copy import deepcopy
 from random import Random
 
 from pawl import Completion, Sampling, StageError
-from pawl.engine import Policy
+from pawl.engine import Policy, is_tied
 from pawl_plugins.vllm_sampler.messages import Batch, Engine, Request
-from pawl_plugins.vllm_sampler.weights import architecture, checkpoint_weights, is_tied
+from pawl_plugins.vllm_sampler.weights import architecture, checkpoint_weights
 
 
 class SharedEngine:
@@ -24,7 +24,7 @@ class SharedEngine:
         theirs, ours = architecture(held.config), architecture(policy.config.to_dict())
         theirs["dtype"], ours["dtype"] = held.dtype, str(policy.dtype)
         if held.tied:
-            theirs["tie_word_embeddings"], ours["tie_word_embeddings"] = True, is_tied(policy)
+            theirs["tie_word_embeddings"], ours["tie_word_embeddings"] = True, is_tied(policy.model)
         # Keys that only one side has come from another version of transformers, or are the model's notes.
         for key in sorted(theirs.keys() & ours.keys()):
             if theirs[key] != ours[key]:

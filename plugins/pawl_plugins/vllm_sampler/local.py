@@ -16,9 +16,9 @@ from filelock import FileLock
 from torch import Tensor
 
 from pawl import Completion, StageError
-from pawl.engine import Policy, key_value_budget
+from pawl.engine import Policy, is_tied, key_value_budget
 from pawl_plugins.vllm_sampler.messages import EXTENSION, Batch, Description, completions
-from pawl_plugins.vllm_sampler.weights import architecture, is_tied
+from pawl_plugins.vllm_sampler.weights import architecture
 
 ENVIRONMENT = {
     "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
@@ -111,8 +111,8 @@ def _config_folder(policy: Policy) -> str:
     from vllm import envs
 
     config = copy.deepcopy(policy.model.config)
-    config.architectures, config.tie_word_embeddings = [type(policy.model).__name__], is_tied(policy)
-    name = repr([config.architectures, is_tied(policy), sorted(architecture(config.to_dict()).items())])
+    config.architectures, config.tie_word_embeddings = [type(policy.model).__name__], is_tied(policy.model)
+    name = repr([config.architectures, is_tied(policy.model), sorted(architecture(config.to_dict()).items())])
     folder = Path(envs.VLLM_CACHE_ROOT, "pawl", sha256(name.encode()).hexdigest()[:16])
     with FileLock(f"{folder}.lock"):
         if not (folder / "config.json").exists():

@@ -20,10 +20,6 @@ def architecture(config: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in json.loads(json.dumps(config)).items() if not _INERT.fullmatch(key)}
 
 
-def is_tied(policy: Policy) -> bool:
-    return policy.model.get_output_embeddings().weight is policy.model.get_input_embeddings().weight
-
-
 @torch.no_grad()
 def checkpoint_weights(policy: Policy, with_head: bool) -> Iterator[tuple[str, Tensor]]:
     """At compute precision, and one block at a time, so that no second copy of the model is held."""
