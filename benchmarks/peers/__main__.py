@@ -42,7 +42,8 @@ def run(trial: Trial, contender: Contender, python: str) -> Timing | str:
     """The timing, or the last line of the log if there is none."""
     (trial.scratch / "trial.json").write_text(trial.model_dump_json())
     command = [python, "-m", "benchmarks.peers.trial", str(trial.scratch)]
-    environment = ENVIRONMENT | contender.environment | dict(os.environ)
+    preloads = [str(next(Path(python).absolute().parents[1].rglob(name))) for name in contender.preloads]
+    environment = ENVIRONMENT | {"LD_PRELOAD": ":".join(preloads)} | dict(os.environ)
     with (
         (trial.scratch / "log.txt").open("w+") as log,
         subprocess.Popen(

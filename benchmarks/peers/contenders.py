@@ -9,9 +9,10 @@ class Contender:
     name: str
     runner: str
     settings: dict[str, Any] = field(default_factory=dict)
-    environment: dict[str, str] = field(default_factory=dict)
     needs_vllm: bool = False
     best: bool = False
+    preloads: tuple[str, ...] = ()
+    """Libraries in the interpreter's environment."""
 
 
 def _trl(name: str, runner: str, rows: int, best: bool = False, compiled: bool = False, **arguments: Any) -> Contender:
@@ -29,6 +30,7 @@ def _pawl(runner: str) -> list[Contender]:
     ]
 
 
+ADVISED = ("libtcmalloc*", "libiomp5.so")
 VLLM = {"use_vllm": True, "vllm_max_model_length": 1024}
 CPU = {
     "sft": [
@@ -41,7 +43,11 @@ CPU = {
         *_pawl("train"),
         *(_trl("TRL", "grpo", rows, pad_to_multiple_of=None) for rows in (1, 2, 4, 8)),
         _trl("TRL continuous batching", "grpo", 2, pad_to_multiple_of=None, use_transformers_continuous_batching=True),
-        *(_trl("TRL with vLLM", "grpo", 2, compiled=each, pad_to_multiple_of=None, **VLLM) for each in (False, True)),
+        *(
+            _trl("TRL with vLLM", "grpo", rows, compiled=each, pad_to_multiple_of=None, **VLLM)
+            for rows in (2, 4)
+            for each in (False, True)
+        ),
     ],
     "distill": [
         *_pawl("train"),
@@ -51,6 +57,7 @@ CPU = {
     "sample": [
         *_pawl("sample"),
         Contender("vLLM", "with_vllm:sample", needs_vllm=True),
+        Contender("vLLM with tcmalloc and Intel's OpenMP", "with_vllm:sample", needs_vllm=True, preloads=ADVISED),
         Contender("vLLM eager", "with_vllm:sample", {"enforce_eager": True}, needs_vllm=True),
     ],
 }

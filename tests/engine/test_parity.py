@@ -52,6 +52,8 @@ def distance(found, expected):
 def test_log_probs_and_gradients_equal_the_plain_forward_pass(model_folder, architecture, precision, tolerance):
     if architecture == "gpt_oss" and precision == "bf16":
         tolerance = 0.3  # Rounding sends a few tokens to another expert.
+    if architecture == "granite" and precision == "bf16":
+        tolerance = 0.06  # Its scores are not scaled down. Under autocast, its own attention is off by 0.04.
     policy, plain = tiny.policy(model_folder(architecture), precision), tiny.plain_model(model_folder(architecture))
     assert policy.packed == (architecture in PACKED)
 

@@ -64,10 +64,7 @@ class TreeLayout:
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, scoring: Scoring) -> Tensor:
         if not can_flash(query, value, scoring):
-            output: Tensor = tree_attention(
-                query, key, value, self._tree, scoring.scale, scoring.window, scoring.softcap
-            )
-            return output
+            return tree_attention(query, key, value, self._tree, scoring)
         # Through fp32, so that the many gradients of a shared node are summed in fp32.
         key, value = (each.float().index_select(0, self._paths).to(each.dtype) for each in (key, value))
         return flash_attention(query, key, value, self._queries, self._keys, scoring)

@@ -1,9 +1,9 @@
 """Attention within a prefix tree on any device, for a block of queries at a time.
 
-Scores are fp32, as in flash attention, and are computed again in the backward pass, so memory is linear.
-On a CPU this is several times faster than torch's own kernel with a mask.
+Scores are fp32, as in flash attention. On a CPU this is several times faster than torch's own kernel with a mask.
 """
 
+import math
 from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,6 +18,8 @@ from torch import Tensor
 from pawl.engine.scoring import Scoring, bias_from
 
 QUERIES = {"cpu": 128, "cuda": 512}
+KEPT_KEYS = 256
+"""Softmax weights that the backward pass is left per query, on average. It computes the rest, so memory is linear."""
 KEY_MULTIPLE = 32
 """oneDNN generates a kernel for each new shape."""
 
@@ -31,16 +33,33 @@ class _Block:
     """[queries, 1, last nodes]. Every query sees the nodes before."""
 
 
-@torch.library.custom_op("pawl::tree_attention", mutates_args=())
-def tree_attention(
-    query: Tensor, key: Tensor, value: Tensor, tree: Tensor, scale: float, window: int | None, softcap: float | None
-) -> Tensor:
+def tree_attention(query: Tensor, key: Tensor, value: Tensor, tree: Tensor, scoring: Scoring) -> Tensor:
     """Tensors are [tokens, heads, width]. `tree` is a `PrefixTree`'s ends and positions."""
-    output = query.new_empty(*query.shape[:2], value.shape[2])
-    outputs, values = _by_key_head(output, key), value.transpose(0, 1)
-    for block, _, weights in _weights(query, key, tree, Scoring(scale, window, softcap)):
-        outputs[:, block.queries] = (weights @ values.index_select(1, block.nodes)).unflatten(1, (-1, outputs.shape[2]))
+    # Soft-capping's gradient needs the scores themselves.
+    kept_keys = KEPT_KEYS if torch.is_grad_enabled() and scoring.softcap is None else 0
+    output: Tensor = _attend(query, key, value, tree, kept_keys, scoring.scale, scoring.window, scoring.softcap)[0]
     return output
+
+
+@torch.library.custom_op("pawl::tree_attention", mutates_args=())
+def _attend(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    tree: Tensor,
+    kept_keys: int,
+    scale: float,
+    window: int | None,
+    softcap: float | None,
+) -> tuple[Tensor, Tensor]:
+    output, kept = _outputs(query, key, value, tree, kept_keys)
+    queries, outputs, values = _by_key_head(query, key), _by_key_head(output, key), _heads_first(value)
+    keys, scoring = _heads_first(key).float() * scale, Scoring(scale, window, softcap)
+    for block, place in _places(kept, queries, tree, window):
+        weights = _scores(queries, keys, block, scoring).softmax(-1)
+        weights = weights.to(value.dtype) if place is None else place.copy_(weights)
+        outputs[:, block.queries] = (weights @ values.index_select(1, block.nodes)).unflatten(1, (-1, outputs.shape[2]))
+    return output, kept
 
 
 @torch.library.custom_op("pawl::tree_attention_backward", mutates_args=())
@@ -50,38 +69,58 @@ def _gradients(
     key: Tensor,
     value: Tensor,
     tree: Tensor,
+    kept: Tensor,
     scale: float,
     window: int | None,
     softcap: float | None,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    of_query = query.new_empty(query.shape)
+    of_query, keys, values = query.new_empty(query.shape), _heads_first(key), _heads_first(value)
     of_key, of_value = (each.new_zeros(each.shape, dtype=torch.float32) for each in (key, value))
     queries, of_queries, of_outputs = (_by_key_head(each, key) for each in (query, of_query, of_output))
-    for block, scores, weights in _weights(query, key, tree, Scoring(scale, window, softcap)):
-        keys, values = (each.transpose(0, 1).index_select(1, block.nodes) for each in (key, value))
-        upstream = of_outputs[:, block.queries].flatten(1, 2)
-        of_scores = torch.ops.aten._softmax_backward_data(upstream @ values.mT, weights, -1, weights.dtype)
+    scaled_keys, scoring = keys.float() * scale, Scoring(scale, window, softcap)
+    for block, weights in _places(kept, queries, tree, window):
+        if weights is None:
+            scores = _scores(queries, scaled_keys, block, scoring)
+            weights = scores.softmax(-1).to(value.dtype)
+        asked, upstream = (each[:, block.queries].flatten(1, 2) for each in (queries, of_outputs))
+        of_weights = upstream @ values.index_select(1, block.nodes).mT
+        of_scores = torch.ops.aten._softmax_backward_data(of_weights, weights, -1, weights.dtype)
         if softcap is not None:
             of_scores *= 1 - (scores / softcap).square().clamp(max=1)
-        of_queries[:, block.queries] = (of_scores @ keys).unflatten(1, (-1, queries.shape[2]))
-        for total, part in (
-            (of_key, of_scores.mT @ queries[:, block.queries].flatten(1, 2)),
-            (of_value, weights.mT @ upstream),
-        ):
-            total.index_add_(
-                0, block.nodes, part.transpose(0, 1).to(total.dtype, memory_format=torch.contiguous_format)
-            )
+        of_asked = of_scores @ keys.index_select(1, block.nodes)
+        of_queries[:, block.queries] = of_asked.unflatten(1, (-1, queries.shape[2]))
+        for total, part in (of_key, of_scores.mT @ asked), (of_value, weights.mT @ upstream):
+            total.index_add_(0, block.nodes, _heads_first(part).float())
     return of_query.mul_(scale), of_key.mul_(scale).to(key.dtype), of_value.to(value.dtype)
 
 
-def _weights(query: Tensor, key: Tensor, tree: Tensor, scoring: Scoring) -> Iterator[tuple[_Block, Tensor, Tensor]]:
-    """Each block with its scores and their softmax: [key heads, queries x heads that share them, nodes]."""
-    queries, keys = _by_key_head(query, key), (key.float() * scoring.scale).transpose(0, 1)
-    for block in _plan(tree, scoring.window):
-        grouped = queries[:, block.queries].to(torch.float32, memory_format=torch.contiguous_format)
-        scores = scoring.capped(grouped.flatten(1, 2) @ keys.index_select(1, block.nodes).mT)
-        scores.unflatten(1, grouped.shape[1:3])[..., -block.bias.shape[-1] :].add_(block.bias)
-        yield block, scores, scores.softmax(-1).to(query.dtype)
+def _outputs(query: Tensor, key: Tensor, value: Tensor, tree: Tensor, kept_keys: int, *_: Any) -> tuple[Tensor, Tensor]:
+    return query.new_empty(*query.shape[:2], value.shape[2]), value.new_empty(*query.shape[:2], kept_keys)
+
+
+def _places(kept: Tensor, queries: Tensor, tree: Tensor, window: int | None) -> Iterator[tuple[_Block, Tensor | None]]:
+    """Each block with the place of its softmax, if there is room for it."""
+    room = kept.flatten()
+    for block in _plan(tree, window):
+        shape = len(queries), len(block.bias) * queries.shape[2], len(block.nodes)
+        if (size := math.prod(shape)) <= len(room):
+            yield block, room[:size].view(shape)
+            room = room[size:]
+        else:
+            yield block, None
+
+
+def _scores(queries: Tensor, scaled_keys: Tensor, block: _Block, scoring: Scoring) -> Tensor:
+    """[key heads, queries x the heads that share them, nodes]"""
+    grouped = queries[:, block.queries].to(torch.float32, memory_format=torch.contiguous_format)
+    scores = scoring.capped(grouped.flatten(1, 2) @ scaled_keys.index_select(1, block.nodes).mT)
+    scores.unflatten(1, grouped.shape[1:3])[..., -block.bias.shape[-1] :].add_(block.bias)
+    return scores
+
+
+def _heads_first(tensor: Tensor) -> Tensor:
+    """And back again."""
+    return tensor.transpose(0, 1).contiguous()
 
 
 def _by_key_head(tensor: Tensor, key: Tensor) -> Tensor:
@@ -116,14 +155,16 @@ def _cuts(positions: Tensor) -> Iterator[int]:
     yield len(positions)
 
 
-def _keep_inputs(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:4])
-    ctx.scoring = inputs[4:]
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    ctx.save_for_backward(*inputs[:4], output[1])
+    ctx.mark_non_differentiable(output[1])
+    ctx.set_materialize_grads(False)
+    ctx.scoring = inputs[5:]
 
 
-tree_attention.register_fake(lambda query, key, value, *_: query.new_empty(*query.shape[:2], value.shape[2]))
-_gradients.register_fake(lambda _, *inputs: tuple(each.new_empty(each.shape) for each in inputs[:3]))
-tree_attention.register_autograd(
-    lambda ctx, of_output: (*_gradients(of_output, *ctx.saved_tensors, *ctx.scoring), *[None] * 4),
-    setup_context=_keep_inputs,
+_attend.register_fake(_outputs)
+_attend.register_autograd(
+    lambda ctx, of_output, _: (*_gradients(of_output, *ctx.saved_tensors, *ctx.scoring), *[None] * 5),
+    setup_context=_save,
 )
+_gradients.register_fake(lambda _, *inputs: tuple(each.new_empty(each.shape) for each in inputs[:3]))

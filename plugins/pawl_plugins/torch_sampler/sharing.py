@@ -41,38 +41,52 @@ class _Step:
 
 
 class _Layer:
-    """Tensors are [prompts or rows, heads, tokens, width], in fp32, whose products take a slice without a copy."""
+    """Tensors are [prompts or rows, heads, tokens, width]."""
 
     step: _Step
 
-    def __init__(self, shape: KeyValueShape, rows: int) -> None:
+    def __init__(self, shape: KeyValueShape, rows: int, dtype: torch.dtype) -> None:
         widths = shape.key_width, shape.value_width
-        self.shared = [torch.zeros(LEAST, shape.heads, LEAST, width) for width in widths]
-        self.own = [torch.zeros(rows, shape.heads, 0, width) for width in widths]
+        self.shared = [torch.zeros(LEAST, shape.heads, LEAST, width, dtype=dtype) for width in widths]
+        self.own = [torch.zeros(rows, shape.heads, 0, width, dtype=dtype) for width in widths]
 
     def keep(self, prompts: Tensor, positions: Tensor, nodes: Tensor, *fresh: Tensor) -> None:
         for cache, each in zip(self.shared, fresh, strict=True):
-            cache[prompts, :, positions] = each[nodes].float()
+            cache[prompts, :, positions] = each[nodes].to(cache.dtype)
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, scoring: Scoring) -> Tensor:
         step, split = self.step, self.shared[0].shape[2]
         for cache, each in zip(self.own, (key, value), strict=True):
-            cache[torch.arange(len(each)), :, step.slots] = each.float()
+            cache[torch.arange(len(each)), :, step.slots] = each.to(cache.dtype)
         keys, values = (cache[: len(key), :, : step.bias.shape[-1] - split] for cache in self.own)
         queries = query.float().unflatten(1, (key.shape[1], -1)) * scoring.scale
-        scores = torch.cat([self._by_prompt(queries, self.shared[0].mT), queries @ keys.mT], -1)
+        scores = torch.cat([self._by_prompt(queries, self.shared[0], True), _product(queries, keys, True)], -1)
         scores = scoring.capped(scores) + step.bias
         if scoring.window is not None:
             scores = scores.masked_fill(step.distance >= scoring.window, -torch.inf)
         weights = scores.softmax(-1)
-        output = self._by_prompt(weights[..., :split], self.shared[1]) + weights[..., split:] @ values
+        output = self._by_prompt(weights[..., :split], self.shared[1]) + _product(weights[..., split:], values)
         return output.flatten(1, 2).to(query.dtype)
 
-    def _by_prompt(self, left: Tensor, right: Tensor) -> Tensor:
+    def _by_prompt(self, left: Tensor, right: Tensor, transposed: bool = False) -> Tensor:
         """Each row's `left` times its prompt's `right`."""
         seating = self.step.seating
+        if torch.compiler.is_compiling():  # The index is fused, and copies nothing.
+            return _product(left, right[seating.prompt], transposed)
         seated = left[seating.rows].transpose(1, 2)
-        return torch.unflatten(seated.flatten(2, 3) @ right, 2, seated.shape[2:4])[seating.prompt, :, seating.seat]
+        product = _product(seated.flatten(2, 3), right, transposed)
+        return torch.unflatten(product, 2, seated.shape[2:4])[seating.prompt, :, seating.seat]
+
+
+def _product(left: Tensor, right: Tensor, transposed: bool = False) -> Tensor:
+    """In fp32. `left` has a few lines, for which a compiled loop beats the matrix library."""
+    right = right.float()
+    if not torch.compiler.is_compiling():
+        return left @ (right.mT if transposed else right)
+    torch._dynamo.mark_static(right, 3)
+    if transposed:
+        return torch.stack([(line[:, :, None] * right).sum(-1) for line in left.unbind(2)], 2)
+    return torch.stack([(line[..., None] * right).sum(-2) for line in left.unbind(2)], 2)
 
 
 class SharingDecoder:
@@ -80,16 +94,16 @@ class SharingDecoder:
         self.rows = rows
         self._policy = policy
         self._compiled = compiled
-        self._layers = [_Layer(shape, max(rows, LEAST) + 1) for _ in range(shape.layers)]
+        # Uncompiled, each step would convert the whole cache.
+        dtype = policy.dtype if compiled else torch.float32
+        self._layers = [_Layer(shape, max(rows, LEAST) + 1, dtype) for _ in range(shape.layers)]
         self._prompt_of = np.zeros(rows, np.int64)
         self._lengths = np.zeros(0, np.int64)
-        self._seats = 1
         self._seating: _Seating | None = None
 
     def prefill(self, prompts: Sequence[Sequence[int]], counts: Sequence[int], first_row: int) -> Tensor:
         first = self._make_room(first_row, list(map(len, prompts)))
         self._prompt_of[first_row : first_row + sum(counts)] = first + np.repeat(np.arange(len(prompts)), counts)
-        self._seats = max(self._seats, *counts)
 
         def keepers(indices: list[int], tree: PrefixTree) -> list[Keep]:
             nodes = np.concatenate(tree.paths)
@@ -127,7 +141,7 @@ class SharingDecoder:
             self._make_room(live, [])
         prompt = self._prompt_of[:live]
         seat = np.tril(prompt[:, None] == prompt, -1).sum(1)
-        rows = np.zeros((max(LEAST, len(self._lengths)), self._seats), np.int64)
+        rows = np.zeros((max(LEAST, len(self._lengths)), max(LEAST, seat.max() + 1)), np.int64)
         rows[prompt, seat] = np.arange(live)
         prompt, seat = (np.resize(each, max(LEAST, live)) for each in (prompt, seat))
         return _Seating(live, *map(torch.from_numpy, (rows, prompt, seat)))
