@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 QUICKSTART_DATA := configs/quickstart_data
 
-.PHONY: setup demo test test-vllm lint bench
+.PHONY: setup demo test test-vllm lint bench gpu
 
 setup: .venv/installed $(QUICKSTART_DATA)
 
@@ -33,6 +33,11 @@ test-vllm: .venv-vllm/installed
 
 bench: setup .venv-vllm/installed
 	$(BIN)/python -m benchmarks.peers --vllm-python .venv-vllm/bin/python $(ARGS)
+
+# In whatever environment $(PYTHON) has: it installs nothing, and needs no network, Prefect or MLflow.
+gpu:
+	$(PYTHON) -m pytest tests/engine tests/stages
+	$(PYTHON) -m benchmarks.peers $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

@@ -23,8 +23,7 @@ from transformers.utils.logging import disable_progress_bar
 from pawl.worker.hardware import detect
 from pawl.worker.launch import WORKER_DEFAULTS
 
-# Every contender gets the allocator settings that Pawl's workers have.
-ENVIRONMENT = WORKER_DEFAULTS | {
+ENVIRONMENT = {
     "DO_NOT_TRACK": "1",
     "HF_HUB_OFFLINE": "1",
     "VLLM_CPU_KVCACHE_SPACE": "1",
@@ -43,7 +42,8 @@ def run(trial: Trial, contender: Contender, python: str) -> Timing | str:
     (trial.scratch / "trial.json").write_text(trial.model_dump_json())
     command = [python, "-m", "benchmarks.peers.trial", str(trial.scratch)]
     preloads = [str(next(Path(python).absolute().parents[1].rglob(name))) for name in contender.preloads]
-    environment = ENVIRONMENT | {"LD_PRELOAD": ":".join(preloads)} | dict(os.environ)
+    allocator = {} if contender.stock_allocator else WORKER_DEFAULTS  # It speeds the peers up too.
+    environment = ENVIRONMENT | allocator | {"LD_PRELOAD": ":".join(preloads)} | dict(os.environ)
     with (
         (trial.scratch / "log.txt").open("w+") as log,
         subprocess.Popen(
@@ -76,7 +76,8 @@ def table(trial: Trial, arguments: argparse.Namespace, machine_rate: float) -> I
         first, *steps = timing.steps
         seconds, tokens = sum(step.seconds for step in steps), sum(step.tokens for step in steps)
         # Drawn lengths differ by chance, so contenders are compared by the token.
-        ours = ours or (tokens / seconds if contender.name == "Pawl" else None)
+        if contender.name.startswith("Pawl") and (contender.best or not ours):
+            ours = tokens / seconds
         flops_per_token = flops_per_token or needed_flops(trial, timing.steps) / tokens
         yield (
             f"| {contender.name} | {seconds / len(steps):.2f} s | {tokens / len(steps):,.0f} "

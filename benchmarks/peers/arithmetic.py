@@ -2,6 +2,7 @@
 
 import timeit
 from collections.abc import Sequence
+from os.path import commonprefix
 
 import torch
 from benchmarks.peers.trial import Step, Trial
@@ -21,7 +22,7 @@ def matrix_rate(platform: Platform) -> float:
 
 
 def needed_flops(trial: Trial, steps: Sequence[Step]) -> float:
-    """Of the steps after the first: each prompt once, logits only at targets, no gradient where there is none."""
+    """Of the steps after the first, with shared tokens run once, logits only at targets, and tied groups skipped."""
     work, config = trial.workload, AutoConfig.from_pretrained(trial.model)
     width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
     queries, keys = config.num_attention_heads * width, config.num_key_value_heads * width
@@ -37,6 +38,8 @@ def needed_flops(trial: Trial, steps: Sequence[Step]) -> float:
     for batch, step in zip(trial.batches[1:], steps[1:], strict=True):
         passes = (work.kind != "sft") + (work.kind != "sample") * step.learnt * (2 if work.lora else 3)
         response = step.tokens / len(batch) / work.group_size
+        opening = len(commonprefix(list(map(trial.prompt_ids, batch))))  # noqa: RUF071
+        total -= (passes + (work.kind == "distill")) * (len(batch) - 1) * forward(opening, 0)
         for row in batch:
             prompt = len(trial.prompt_ids(row))
             total += passes * forward(prompt, response)

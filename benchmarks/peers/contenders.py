@@ -1,6 +1,6 @@
 """Who runs, and at which settings. `--search` tries them all, and the default run those that won."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 
@@ -11,13 +11,13 @@ class Contender:
     settings: dict[str, Any] = field(default_factory=dict)
     needs_vllm: bool = False
     best: bool = False
+    stock_allocator: bool = False
     preloads: tuple[str, ...] = ()
     """Libraries in the interpreter's environment."""
 
 
 def _trl(name: str, runner: str, rows: int, best: bool = False, compiled: bool = False, **arguments: Any) -> Contender:
-    attention = arguments.pop("attention", "sdpa")
-    settings = {"rows": rows, "compiled": compiled, "attention": attention, "arguments": arguments}
+    settings = {"rows": rows, "compiled": compiled, "arguments": arguments}
     label = f"{name}, {rows} at a time{', compiled' * compiled}"
     return Contender(label, f"with_trl:{runner}", settings, needs_vllm="use_vllm" in arguments, best=best)
 
@@ -30,51 +30,62 @@ def _pawl(runner: str) -> list[Contender]:
     ]
 
 
-ADVISED = ("libtcmalloc*", "libiomp5.so")
+INTEL_OPENMP = ("libiomp5.so",)
 VLLM = {"use_vllm": True, "vllm_max_model_length": 1024}
+UNPADDED = {"pad_to_multiple_of": None}
+WHOLE = {"distillation_mode": "full_logits"}
 CPU = {
     "sft": [
         *_pawl("train"),
-        *(_trl("Trainer", "plain_sft", rows, compiled=each) for rows in (1, 2, 4) for each in (False, True)),
-        *(_trl("TRL", "sft", rows, compiled=each) for rows in (1, 2, 4) for each in (False, True)),
+        _trl("Trainer", "plain_sft", 1),
+        _trl("Trainer", "plain_sft", 2),
+        _trl("Trainer", "plain_sft", 1, compiled=True),
+        _trl("Trainer", "plain_sft", 2, compiled=True, best=True),
+        _trl("Trainer", "plain_sft", 4, compiled=True),
+        _trl("TRL", "sft", 1, **UNPADDED),
+        _trl("TRL", "sft", 2, compiled=True, best=True, **UNPADDED),
         _trl("TRL padding-free", "sft", 4, padding_free=True),
     ],
     "rlvr": [
         *_pawl("train"),
-        *(_trl("TRL", "grpo", rows, pad_to_multiple_of=None) for rows in (1, 2, 4, 8)),
-        _trl("TRL continuous batching", "grpo", 2, pad_to_multiple_of=None, use_transformers_continuous_batching=True),
-        *(
-            _trl("TRL with vLLM", "grpo", rows, compiled=each, pad_to_multiple_of=None, **VLLM)
-            for rows in (2, 4)
-            for each in (False, True)
+        _trl("TRL", "grpo", 2, **UNPADDED),
+        _trl("TRL continuous batching", "grpo", 2, use_transformers_continuous_batching=True, **UNPADDED),
+        _trl("TRL with vLLM", "grpo", 2, **UNPADDED, **VLLM),
+        _trl("TRL with vLLM", "grpo", 2, compiled=True, best=True, **UNPADDED, **VLLM),
+        replace(_trl("TRL, stock allocator", "grpo", 8, gradient_checkpointing=True), stock_allocator=True),
+        replace(
+            _trl("TRL with vLLM, stock allocator", "grpo", 2, compiled=True, **UNPADDED, **VLLM), stock_allocator=True
         ),
+        _trl("TRL with vLLM", "grpo", 4, compiled=True, **UNPADDED, **VLLM),
     ],
     "distill": [
         *_pawl("train"),
-        *(_trl("TRL SDFT", "sdft", rows, distillation_mode="full_logits") for rows in (1, 2, 4)),
-        _trl("TRL SDFT with vLLM", "sdft", 1, distillation_mode="full_logits", **VLLM),
+        _trl("TRL SDFT", "sdft", 1, **WHOLE),
+        _trl("TRL SDFT with vLLM", "sdft", 1, compiled=True, best=True, **WHOLE, **VLLM),
+        _trl("TRL SDFT with vLLM", "sdft", 2, compiled=True, **WHOLE, **VLLM),
     ],
     "sample": [
         *_pawl("sample"),
-        Contender("vLLM", "with_vllm:sample", needs_vllm=True),
-        Contender("vLLM with tcmalloc and Intel's OpenMP", "with_vllm:sample", needs_vllm=True, preloads=ADVISED),
+        Contender("vLLM", "with_vllm:sample", needs_vllm=True, best=True),
+        Contender("vLLM with Intel's OpenMP", "with_vllm:sample", needs_vllm=True, preloads=INTEL_OPENMP),
         Contender("vLLM eager", "with_vllm:sample", {"enforce_eager": True}, needs_vllm=True),
     ],
 }
 GPU = {
     "sft": [
         *_pawl("train"),
-        *(_trl("TRL", "sft", rows, True, each) for rows in (1, 16) for each in (False, True)),
+        *(_trl("TRL", "sft", rows, best=True, compiled=each) for rows in (1, 2, 16, 32) for each in (False, True)),
     ],
     "rlvr": [
         *_pawl("train"),
-        _trl("TRL", "grpo", 32, True),
-        _trl("TRL continuous batching", "grpo", 32, True, use_transformers_continuous_batching=True),
+        _trl("TRL", "grpo", 32, best=True),
+        _trl("TRL continuous batching", "grpo", 32, best=True, use_transformers_continuous_batching=True),
         Contender(
             "Pawl with vLLM", "with_pawl:train", {"compile": True, "sampler": "vllm"}, needs_vllm=True, best=True
         ),
-        _trl("TRL with vLLM", "grpo", 32, True, True, **VLLM),
+        _trl("TRL with vLLM", "grpo", 32, best=True, compiled=True, **VLLM),
     ],
-    "distill": [*_pawl("train"), _trl("TRL SDFT", "sdft", 16, True, distillation_mode="full_logits")],
+    "sample": CPU["sample"],
+    "distill": [*_pawl("train"), _trl("TRL SDFT", "sdft", 16, best=True, **WHOLE)],
 }
 CONTENDERS = {"cpu": CPU, "cuda": GPU}

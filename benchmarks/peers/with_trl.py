@@ -89,10 +89,7 @@ def _train(trainer: Any) -> list[float]:
 
 
 def _model(trial: Trial) -> Any:
-    attention = trial.settings.get("attention", "sdpa")
-    model = transformers.AutoModelForCausalLM.from_pretrained(
-        trial.model, dtype=torch.float32, attn_implementation=attention
-    )
+    model = transformers.AutoModelForCausalLM.from_pretrained(trial.model, dtype=torch.float32)
     if trial.settings.get("compiled"):
         for block in model.model.layers:
             block.compile(dynamic=True)

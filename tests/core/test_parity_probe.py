@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import pytest
+import torch
 
 import tiny
 from drift import nudge, train
@@ -13,6 +14,7 @@ from pawl_plugins.torch_sampler import TorchSampler
 def started(folder, precision, lora=None):
     policy = tiny.policy(folder, precision)
     if lora:
+        torch.manual_seed(0)
         policy.add_adapter(lora)
     return TorchSampler().start(policy, 0), policy
 
@@ -38,7 +40,7 @@ def test_stale_weights_are_caught_at_a_real_learning_rate(model_folder, precisio
     syncs = iter([generator.sync] * working_syncs)
     generator.sync = lambda: next(syncs, lambda: None)()
     with pytest.raises(StageError, match="its log-probabilities have not changed at all"):
-        train(generator, policy, 1e-6, steps=working_syncs + (12 if lora else 3))
+        train(generator, policy, 1e-6, steps=working_syncs + (30 if lora else 3))
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])

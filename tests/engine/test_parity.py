@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import tiny
 from pawl import Lora, Sample, StageError
-from pawl.engine import Objective, PrefixTree, accumulate, memory, packing
+from pawl.engine import Objective, PrefixTree, Scoring, TreeLayout, accumulate, memory, packing
 from pawl.engine import policy as policy_module
 from pawl_plugins.losses import ClippedPolicy, Likelihood
 
@@ -103,6 +103,18 @@ def test_activations_are_computed_again_only_if_they_do_not_fit(model_folder, ar
     (expected, _), (found, calls) = run(math.inf), run(100 if recomputing else 10_000)
     assert calls == 1 + recomputing
     assert distance(found, expected) < (1e-2 if tiny.DEVICE == "cuda" else 1e-12)
+
+
+def test_large_scores_are_not_rounded_under_autocast():
+    """Qwen2's biases give queries and keys a large common part."""
+    torch.manual_seed(0)
+    query, key, value = (torch.randn(3, 40, 2, 16) + torch.tensor([8, 8, 0]).view(3, 1, 1, 1)).bfloat16()
+    layout = TreeLayout(PrefixTree([ids(40, 0)]), torch.device("cpu"))
+    with torch.autocast("cpu"):
+        found = layout.attend(query, key, value, Scoring(0.25, None, None))
+    heads_first = (each.float().transpose(0, 1) for each in (query, key, value))
+    expected = torch.nn.functional.scaled_dot_product_attention(*heads_first, is_causal=True).transpose(0, 1)
+    assert distance(found, expected) < 0.01
 
 
 def test_the_token_budget_follows_free_memory(model_folder, monkeypatch):

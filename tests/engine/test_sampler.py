@@ -1,5 +1,6 @@
 import math
 from collections import Counter
+from types import MethodType
 
 import pytest
 import torch
@@ -100,7 +101,7 @@ def test_the_seed_fixes_the_draws(model_folder):
     assert first == again != other
 
 
-@pytest.mark.parametrize("architecture", ["llama", "gpt2"])
+@pytest.mark.parametrize("architecture", ["llama", "gpt2", "qwen3_moe"])
 @pytest.mark.parametrize(("precision", "lora"), [("fp32", None), ("fp32", Lora()), ("bf16", None), ("bf16", Lora())])
 def test_sync_brings_the_new_weights(model_folder, architecture, precision, lora):
     policy = tiny.policy(model_folder(architecture), precision)
@@ -115,6 +116,32 @@ def test_sync_brings_the_new_weights(model_folder, architecture, precision, lora
     ((after,),) = tiny.draw(generator, PROMPTS[:1], [1], Sampling(6, temperature=0))
     assert after.log_probs != pytest.approx(before.log_probs, abs=0.15)
     assert after.log_probs == pytest.approx(policy.target_log_probs([Sample.of(PROMPTS[0], after.ids)])[0], abs=0.1)
+
+
+def steer(model):
+    model.model.layers[1].mlp.register_forward_hook(lambda module, inputs, output: output * 3)
+
+
+def halve_a_block(model):
+    model.model.layers[1].forward = MethodType(
+        lambda block, hidden, **rest: (hidden + type(block).forward(block, hidden, **rest)) / 2, model.model.layers[1]
+    )
+
+
+def add_a_bias(model):
+    model.model.layers[0].mlp.down_proj.bias = torch.nn.Parameter(torch.randn(64, device=tiny.DEVICE))
+
+
+@pytest.mark.parametrize("change", [steer, halve_a_block, add_a_bias, lambda model: model.resize_token_embeddings(120)])
+def test_sampler_and_learner_follow_a_plugins_changes_to_the_model(model_folder, change):
+    policy = tiny.policy(model_folder())
+    generator = TorchSampler().start(policy, 0)
+    change(policy.model)
+    generator.sync()
+    ((completion,),) = tiny.draw(generator, PROMPTS[:1], [1], Sampling(6))
+    sample = Sample.of(PROMPTS[0], completion.ids)
+    assert policy.target_log_probs([sample])[0] == pytest.approx(completion.log_probs, abs=1e-4)
+    assert tiny.plain_chosen(policy.model, sample).tolist() == pytest.approx(completion.log_probs, abs=1e-4)
 
 
 def test_the_context_bounds_a_completion_and_a_prompt(tmp_path):

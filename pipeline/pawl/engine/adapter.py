@@ -1,5 +1,6 @@
 """LoRA through `peft`, placed inside the model so that the rest of the engine sees no difference."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,18 +22,18 @@ class Adapter:
             untie(model)  # Merging into one would change the other.
         self._model = model
         self._wrapper = peft.get_peft_model(model, config).eval()
-        self._layers = {
-            name: module for name, module in model.named_modules() if isinstance(module, peft.tuners.lora.LoraLayer)
-        }
+        self.layers: list[Any] = [each for each in model.modules() if isinstance(each, peft.tuners.lora.LoraLayer)]
 
     def merged_weights(self) -> Iterator[tuple[str, Tensor]]:
         """The state of the plain model that merging would give, one tensor at a time."""
-        for name, weight in self._model.state_dict().items():
-            if ".lora_" in name:
-                continue
-            layer = self._layers.get(name.removesuffix(".base_layer.weight"))
-            merged = weight if layer is None else weight + layer.get_delta_weight("default")  # type: ignore[attr-defined]
-            yield name.replace(".base_layer.", "."), merged
+        adapters = defaultdict(list)
+        for layer in self.layers:
+            # The experts of a mixture are parameters and not layers, and peft wraps their owner once for each.
+            adapters[getattr(layer.get_base_layer(), getattr(layer, "parameter_name", "weight"))].append(layer)
+        for name, weight in self._model.state_dict(keep_vars=True).items():
+            if ".lora_" not in name:
+                deltas = (layer.get_delta_weight("default") for layer in adapters.get(weight, ()))
+                yield name.replace(".base_layer", ""), sum(deltas, weight).detach()
 
     def merge(self) -> None:
         self._wrapper.merge_and_unload()

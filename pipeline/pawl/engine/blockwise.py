@@ -37,7 +37,8 @@ def tree_attention(query: Tensor, key: Tensor, value: Tensor, tree: Tensor, scor
     """Tensors are [tokens, heads, width]. `tree` is a `PrefixTree`'s ends and positions."""
     # Soft-capping's gradient needs the scores themselves.
     kept_keys = KEPT_KEYS if torch.is_grad_enabled() and scoring.softcap is None else 0
-    output: Tensor = _attend(query, key, value, tree, kept_keys, scoring.scale, scoring.window, scoring.softcap)[0]
+    with torch.autocast(query.device.type, enabled=False):  # It would round the scores.
+        output: Tensor = _attend(query, key, value, tree, kept_keys, scoring.scale, scoring.window, scoring.softcap)[0]
     return output
 
 

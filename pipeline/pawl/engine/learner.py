@@ -14,15 +14,13 @@ from pawl.engine.policy import Policy
 from pawl.errors import StageError
 from pawl.samples import Sample
 
-WORTH_COMPILING = {"cpu": 1e9, "cuda": 4e10}
-"""A stage's tokens times the model's layers and width, from which fused element-wise work repays its start."""
-
 
 class Learner:
     def __init__(self, policy: Policy, options: TrainingStage, objective: Objective) -> None:
         if options.lora:
             policy.add_adapter(options.lora)
-        policy.compiled = bool(options.compile) and policy.packed
+        policy.compiled = bool(options.compile) and policy.repays_compiling(math.inf)
+        policy.micro_batch_tokens = options.micro_batch_tokens or policy.micro_batch_tokens
         self.updates = 0
         self.planned_steps = 1
         self._prepared = False
@@ -63,12 +61,9 @@ class Learner:
 
     def _prepare(self, first: Sequence[Sample]) -> None:
         policy, options, self._prepared = self._policy, self._options, True
-        fit_memory(policy)
-        policy.micro_batch_tokens = options.micro_batch_tokens or policy.micro_batch_tokens
-        if options.compile is None and policy.packed:
-            tokens = self.planned_steps * sum(len(sample.ids) for sample in first)
-            work = tokens * len(policy.blocks) * policy.config.hidden_size
-            policy.compiled = work >= WORTH_COMPILING[policy.device.type]
+        fit_memory(policy, options.micro_batch_tokens)
+        if options.compile is None:
+            policy.compiled = policy.repays_compiling(self.planned_steps * sum(len(sample.ids) for sample in first))
         if reference := self._objective.reference:
             reference.compiled = policy.compiled and reference.packed
 

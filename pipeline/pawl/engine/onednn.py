@@ -17,10 +17,15 @@ def serves(device: torch.device, dtype: torch.dtype) -> bool:
     return usable and (dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
+def is_plain(layer: nn.Module) -> bool:
+    """Whether it is a linear layer whose `forward` no plugin has replaced."""
+    return type(layer) is nn.Linear and getattr(layer.forward, "__func__", None) in (nn.Linear.forward, _forward)
+
+
 def accelerate(model: nn.Module) -> None:
     for module in model.modules():
-        if type(module) is nn.Linear:
-            module.forward = MethodType(_forward, module)  # type: ignore[method-assign]
+        if is_plain(module):
+            module.forward = MethodType(_forward, module)
 
 
 class Prepacked:

@@ -22,11 +22,10 @@ from pawl.data.chat import Chat
 from pawl.data.renderer import Renderer
 from pawl.engine import attention, onednn, packing
 from pawl.engine.adapter import Adapter
-from pawl.engine.blocks import Call, calling, compiling, forward
+from pawl.engine.blocks import WORTH_COMPILING, Call, calling, can_compile, compiling, forward
 from pawl.engine.prediction import Prediction
 from pawl.engine.probe import KeyValueShape, probe
-from pawl.engine.replica import Replica
-from pawl.engine.tying import is_tied, untie
+from pawl.engine.replica import Replica, build_of
 from pawl.errors import StageError
 from pawl.samples import Sample
 from pawl.worker.hardware import LOGITS_PER_CHUNK, MICRO_BATCH_TOKENS
@@ -38,16 +37,16 @@ Layouts = attention.Layout | Sequence[attention.Layout]
 _recomputed = partial(checkpoint, use_reentrant=False)
 
 
-def load_model(folder: Path, device: torch.device, dtype: torch.dtype) -> Any:
+def load_model(folder: Path, device: torch.device) -> Any:
     loaded: Any = AutoModelForCausalLM.from_pretrained(
-        folder, dtype=dtype, use_safetensors=True, trust_remote_code=False, output_loading_info=True
+        folder, dtype=torch.float32, use_safetensors=True, trust_remote_code=False, output_loading_info=True
     )
     model, report = loaded
     if missing := sorted(report["missing_keys"]):
         raise StageError(f"{folder} lacks weights such as {missing[0]}. Name a whole causal language model.")
     if getattr(model.config.get_text_config(), "attn_logit_softcapping", None):
         model.set_attn_implementation("eager")  # SDPA ignores the cap in some versions.
-    if dtype == torch.float32 and onednn.serves(device, dtype):
+    if onednn.serves(device, torch.float32):
         onednn.accelerate(model)
     # Dropout stays off in training too, or the learner would disagree with the sampler.
     return model.to(device).eval()
@@ -61,7 +60,7 @@ class Policy:
         self.chat = chat
         self.device = torch.device(platform.device)
         self.dtype = torch.bfloat16 if platform.precision == "bf16" else torch.float32
-        self.model = load_model(folder, self.device, torch.float32)
+        self.model = load_model(folder, self.device)
         self.config = self.model.config.get_text_config()
         self.context_length = context_length(self.config)
         self.micro_batch_tokens = MICRO_BATCH_TOKENS[self.device.type]
@@ -103,6 +102,10 @@ class Policy:
     def weights(self) -> Iterator[tuple[str, Tensor]]:
         """The state of the plain model, with any adapter merged."""
         return self.adapter.merged_weights() if self.adapter else iter(self.model.state_dict().items())
+
+    def repays_compiling(self, tokens: float) -> bool:
+        work = tokens * self.config.num_hidden_layers * self.config.hidden_size
+        return self.packed and work >= WORTH_COMPILING[self.device.type] and can_compile(self.device)
 
     def micro_batches(self, samples: Sequence[Sample]) -> list[list[int]]:
         return packing.split(samples, self.micro_batch_tokens, self.packed)
@@ -195,17 +198,17 @@ class Policy:
         prepacks = self.packed and onednn.serves(self.device, self.dtype)
         if self.dtype == torch.float32 and self.adapter is None and not prepacks:
             return self
-        if self._sampled is None:
-            twin, replica = copy.copy(self), Replica(load_model(self.folder, self.device, self.dtype))
-            twin.model, twin.compiled = replica.model, False
+        if self._sampled is None or self._sampled[1].build != build_of(self.model):
+            self._sampled = None  # Free the old copy first.
+            twin, replica = copy.copy(self), Replica(self.model, self.adapter, self.dtype)
+            twin.model, twin.compiled, twin.adapter = replica.model, False, None
             vars(twin).pop("blocks", None)
-            if not is_tied(self.model):
-                untie(twin.model)
             if prepacks:
                 tree = packing.PrefixTree([[0, 0]])
                 replica.prepack(lambda: twin.logits(twin.run_tree(tree, attention.TreeLayout(tree, self.device))))
             self._sampled = twin, replica
         twin, replica = self._sampled
+        twin.micro_batch_tokens = self.micro_batch_tokens
         replica.load(self.weights())
         return twin
 

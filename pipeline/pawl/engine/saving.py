@@ -40,7 +40,7 @@ def save(policy: Policy, folder: Path) -> None:
     model.generation_config = generation
     generation.to_json_file(folder / GENERATION_CONFIG_NAME)
     policy.tokenizer.save_pretrained(folder)
-    gap = (_logits(load_model(folder, policy.device, torch.float32)) - expected).abs().max()
+    gap = (_logits(load_model(folder, policy.device)) - expected).abs().max()
     if not gap <= TOLERANCE * expected.abs().max():
         raise StageError(
             f"Health check failed: the saved model's logits are off by {gap:.2g}. "

@@ -22,14 +22,15 @@ SHARING_DEVICES = {"cpu"}
 
 class TorchGenerator:
     def __init__(self, policy: Policy, seed: int, max_rows: int | None) -> None:
-        self._source = policy
+        self._source = self._policy = policy
         self._max_rows = max_rows
         self._random = torch.Generator(policy.device).manual_seed(seed)
         self._decoder: GraphDecoder | None = None
         self.sync()
 
     def sync(self) -> None:
-        self._policy = self._source.for_sampling()
+        if (policy := self._source.for_sampling()) is not self._policy:
+            self._policy, self._decoder = policy, None
 
     def close(self) -> None:
         self._decoder = None
@@ -68,7 +69,11 @@ class TorchGenerator:
         fitting = key_value_budget(device) // (capacity * shape.numbers_per_token * itemsize)
         size = min(len(rows), self._max_rows or min(MAX_ROWS[device], max(1, fitting)))
         if device in SHARING_DEVICES:
-            return SharingDecoder(self._policy, shape, size, self._source.compiled)
+            source, likely_tokens = self._source, sum(row.limit for row in rows) / 2
+            # In training, the learner decides.
+            training = any(weight.requires_grad for weight in source.model.parameters())
+            compiled = source.compiled or (not training and source.repays_compiling(likely_tokens))
+            return SharingDecoder(self._policy, shape, size, compiled)
         if old is None or old.capacity < capacity or old.rows < size:
             old = self._decoder = None  # Free the old cache first.
             old = self._decoder = GraphDecoder(self._policy, shape, size, capacity)

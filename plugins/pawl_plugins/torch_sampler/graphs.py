@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F  # noqa: N812
 from torch import Tensor
 
 from pawl.engine import KeyValueShape, Policy, PrefixTree, Scoring, Spans, bias_from, can_flash, flash_attention
@@ -122,9 +123,12 @@ class _Decode:
         if scoring.window not in self._biases:
             distance = self._positions[:, None] - torch.arange(self._longest, device=query.device)
             visible = (distance >= 0) & (distance < (scoring.window or self._longest))
-            self._biases[scoring.window] = bias_from(visible)[:, None, None]
+            self._biases[scoring.window] = bias_from(visible, query.dtype)[:, None, None]
         # The heads that share keys stand in for a sequence of queries, so the cache is read once.
         grouped = torch.unflatten(query, 1, (key.shape[1], -1))
         keys, values = (cache[:, : self._longest].transpose(1, 2) for cache in (keys, values))
-        scores = scoring.capped(grouped.float() @ keys.float().mT * scoring.scale) + self._biases[scoring.window]
+        bias = self._biases[scoring.window]
+        if scoring.softcap is None:
+            return F.scaled_dot_product_attention(grouped, keys, values, bias, scale=scoring.scale).flatten(1, 2)
+        scores = scoring.capped((grouped @ keys.mT).float() * scoring.scale) + bias
         return torch.flatten(scores.softmax(-1).to(values.dtype) @ values, 1, 2)
