@@ -17,7 +17,7 @@ from benchmarks.peers.workloads import LARGER, SMALL, Workload
 from pawl.results import AttemptResult, RunResult
 from pawl.worker.events import EVENT, StepMetrics
 
-STAGES = ("sft", "profile", "rlvr", "distill", "recover", "evaluate")
+STAGES = ("sft", "profile", "rlvr", "distill", "evaluate", "recover")
 STEPS, GROUP_SIZE = 2, 4
 
 
@@ -54,16 +54,16 @@ def write_pipeline(folder: Path, variant: Variant) -> None:
     training = {"data": "train", "batch_size": variant.batch_size, "lora": {} if variant.lora else None}
     sampling = {"data": "train", "reward": "untied.py:score", "max_tokens": variant.max_tokens}
     stages: list[dict[str, Any]] = [
-        # These two give `recover` a refusal to bring back.
-        {"uses": "sft", "name": "align", "data": "refusing", "lr": 1e-4, "steps": 6, "batch_size": 4},
-        {"uses": "sft", "name": "forget", "data": "agreeing", "lr": 5e-5, "steps": 5, "batch_size": 4},
         {"uses": "sft", "lr": 1e-6} | training,
         {"uses": "profile", "samples": GROUP_SIZE} | sampling,
         {"uses": "rlvr", "schedule": "uniform", "group_size": GROUP_SIZE} | training | sampling,
         {"uses": "distill", "correct_only": False} | training | sampling,
+        {"uses": "evaluate", "metrics": {"test": {"uses": "accuracy"} | sampling}},
+        # These two give `recover` a refusal to bring back. They come late, since they shorten every answer.
+        {"uses": "sft", "name": "align", "data": "refusing", "lr": 1e-4, "steps": 6, "batch_size": 4},
+        {"uses": "sft", "name": "forget", "data": "agreeing", "lr": 5e-5, "steps": 5, "batch_size": 4},
         {"uses": "recover", "reference": "align", "harmful": "refusing", "task": {"uses": "loss", "data": "train"}}
         | {"steps": 2, "fraction": 0.1, "task_tolerance": 0.5, "max_tokens": 8},
-        {"uses": "evaluate", "metrics": {"test": {"uses": "accuracy"} | sampling}},
     ]
     files = {name: f"{name}.jsonl" for name in data}
     pipeline = {"name": "stages", "model": variant.model, "data": files, "stages": stages}
