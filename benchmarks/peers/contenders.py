@@ -66,8 +66,8 @@ CPU = {
     ],
     "sample": [
         *_pawl("sample"),
-        Contender("vLLM", "with_vllm:sample", needs_vllm=True, best=True),
-        Contender("vLLM with Intel's OpenMP", "with_vllm:sample", needs_vllm=True, preloads=INTEL_OPENMP),
+        Contender("vLLM", "with_vllm:sample", needs_vllm=True),
+        Contender("vLLM with Intel's OpenMP", "with_vllm:sample", needs_vllm=True, best=True, preloads=INTEL_OPENMP),
         Contender("vLLM eager", "with_vllm:sample", {"enforce_eager": True}, needs_vllm=True),
     ],
 }
@@ -85,7 +85,7 @@ GPU = {
         ),
         _trl("TRL with vLLM", "grpo", 32, best=True, compiled=True, **VLLM),
     ],
-    "sample": CPU["sample"],
+    "sample": [*_pawl("sample"), Contender("vLLM", "with_vllm:sample", needs_vllm=True, best=True)],
     "distill": [*_pawl("train"), _trl("TRL SDFT", "sdft", 16, best=True, **WHOLE)],
 }
 CONTENDERS = {"cpu": CPU, "cuda": GPU}
