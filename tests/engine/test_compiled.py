@@ -17,7 +17,7 @@ TOLERANCE = {"fp32": 1e-4, "bf16": 4e-2}
 
 @pytest.fixture(autouse=True)
 def strict():
-    blocks.compiling(blocks.forward)
+    blocks.fused(True, blocks.forward)
     torch.compiler.reset()
     with torch._dynamo.config.patch(suppress_errors=False, error_on_recompile=False):
         yield

@@ -12,7 +12,7 @@ from pawl.components.options import DataRef, ModelRef, find
 from pawl.components.training import TrainingStage
 from pawl.config.findings import Finding
 from pawl.config.spec import Pipeline
-from pawl.worker.hardware import LOGITS_PER_CHUNK, TRAINING_TOKENS, device_memory, key_value_budget
+from pawl.worker.hardware import TRAINING_TOKENS, device_memory, key_value_budget, pass_bytes
 from pawl.worker.setup import Platform
 
 RUNTIME_BYTES = 2**30
@@ -79,11 +79,10 @@ def _memory(stage: Stage, fitting: Fitting, platform: Platform) -> int:
     )
     # Full training holds a gradient and AdamW's two moments beside each weight.
     copies = others + (4 if training and not training.lora else stage.weight_copies)
-    total = RUNTIME_BYTES + copies * 4 * size.parameters + 3 * 4 * LOGITS_PER_CHUNK[device]
+    total = RUNTIME_BYTES + copies * 4 * size.parameters + pass_bytes(device, size.parameters, width)
     if stage.saves_weights:
         tokens = max(longest, (training and training.micro_batch_tokens) or min(TRAINING_TOKENS[device]))
         total += tokens * size.activation_bytes(width)
-        total += 2 * size.parameters if width == 2 else 0  # Autocast's copy.
     if stage.reads != "conversations":
         on_cpu = device == "cpu"
         rows = training.batch_size * getattr(stage, "group_size", 1) if training else 1024

@@ -44,12 +44,16 @@ def forward(block: nn.Module, *arguments: Any, **named: Any) -> Any:
     return block.forward(*arguments, **named)
 
 
-def can_compile(device: torch.device) -> bool:
+def has_compiler(device: torch.device) -> bool:
     return bool(shutil.which(os.environ.get("CXX", "g++") if device.type == "cpu" else os.environ.get("CC", "gcc")))
 
 
+def fused(compiled: bool, function: Call) -> Call:
+    return _compiling(function) if compiled else function
+
+
 @cache
-def compiling(function: Call) -> Call:
+def _compiling(function: Call) -> Call:
     """For any number of tokens. All blocks share one compilation."""
     torch._dynamo.config.suppress_errors = True  # What cannot be compiled runs as it is.
     torch._functorch.config.force_non_lazy_backward_lowering = True  # Or that would not hold for the backward pass.

@@ -19,7 +19,7 @@ class Learner:
     def __init__(self, policy: Policy, options: TrainingStage, objective: Objective) -> None:
         if options.lora:
             policy.add_adapter(options.lora)
-        policy.compiled = bool(options.compile) and policy.repays_compiling(math.inf)
+        policy.compiled = bool(options.compile) and policy.compilable
         policy.micro_batch_tokens = options.micro_batch_tokens or policy.micro_batch_tokens
         self.updates = 0
         self.planned_steps = 1

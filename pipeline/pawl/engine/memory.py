@@ -2,10 +2,8 @@
 
 import logging
 
-import torch
-
 from pawl.engine.policy import Policy
-from pawl.worker.hardware import LOGITS_PER_CHUNK, TRAINING_TOKENS, free_memory
+from pawl.worker.hardware import TRAINING_TOKENS, free_memory, pass_bytes
 from pawl.worker.inspection import size_of
 
 log = logging.getLogger(__name__)
@@ -16,9 +14,9 @@ USABLE = 0.85
 def fit_memory(policy: Policy, micro_batch_tokens: int | None = None) -> None:
     """Call it before the first gradient exists, and once all other models are loaded."""
     size, device, width = size_of(policy.model), policy.device.type, policy.dtype.itemsize
-    # A gradient and AdamW's two moments, autocast's copy of the weights, and a chunk of logits.
+    # A gradient and AdamW's two moments.
     to_come = 3 * sum(weight.nbytes for weight in policy.model.parameters() if weight.requires_grad)
-    to_come += (2 * size.parameters if policy.dtype == torch.bfloat16 else 0) + 3 * 4 * LOGITS_PER_CHUNK[device]
+    to_come += pass_bytes(device, size.parameters, width)
     policy.activation_tokens = fitting = (USABLE * free_memory(device) - to_come) // size.activation_bytes(width)
     budgets = TRAINING_TOKENS[device]
     largest = max((budget for budget in budgets if budget <= fitting), default=min(budgets))

@@ -20,12 +20,11 @@ from transformers import AutoModelForCausalLM
 from pawl.components.training import Lora
 from pawl.data.chat import Chat
 from pawl.data.renderer import Renderer
-from pawl.engine import attention, onednn, packing
+from pawl.engine import attention, onednn, packing, replica
 from pawl.engine.adapter import Adapter
-from pawl.engine.blocks import WORTH_COMPILING, Call, calling, can_compile, compiling, forward
+from pawl.engine.blocks import WORTH_COMPILING, calling, forward, fused, has_compiler
 from pawl.engine.prediction import Prediction
 from pawl.engine.probe import KeyValueShape, probe
-from pawl.engine.replica import Replica, build_of
 from pawl.errors import StageError
 from pawl.samples import Sample
 from pawl.worker.hardware import LOGITS_PER_CHUNK, MICRO_BATCH_TOKENS
@@ -69,7 +68,7 @@ class Policy:
         """Whether element-wise work is fused by `torch.compile`, which first takes a while."""
         self.activation_tokens = math.inf
         """How many tokens' activations fit in memory. A larger micro-batch computes them again going backward."""
-        self._sampled: tuple[Policy, Replica] | None = None
+        self._replica: replica.Replica | None = None
         self.key_value_shape: KeyValueShape | None = None
         try:
             self.key_value_shape = probe(self)
@@ -103,9 +102,13 @@ class Policy:
         """The state of the plain model, with any adapter merged."""
         return self.adapter.merged_weights() if self.adapter else iter(self.model.state_dict().items())
 
+    @property
+    def compilable(self) -> bool:
+        return self.packed and has_compiler(self.device)
+
     def repays_compiling(self, tokens: float) -> bool:
         work = tokens * self.config.num_hidden_layers * self.config.hidden_size
-        return self.packed and work >= WORTH_COMPILING[self.device.type] and can_compile(self.device)
+        return work >= WORTH_COMPILING[self.device.type] and self.compilable
 
     def micro_batches(self, samples: Sequence[Sample]) -> list[list[int]]:
         return packing.split(samples, self.micro_batch_tokens, self.packed)
@@ -132,7 +135,9 @@ class Policy:
 
     def predict(self, states: Tensor, temperature: float = 1.0) -> Prediction:
         with self.autocast():
-            return Prediction(self.logits(states) if self.packed else states, temperature, self._fused)
+            return Prediction(
+                self.logits(states) if self.packed else states, temperature, partial(fused, self.compiled)
+            )
 
     @torch.no_grad()
     def target_log_probs(self, samples: Sequence[Sample], temperature: float = 1.0) -> list[list[float]]:
@@ -169,7 +174,7 @@ class Policy:
 
     def run(self, ids: Tensor, positions: Tensor, layouts: Layouts, compiled: bool = False) -> Tensor:
         """The final hidden state of each token, given a layout, or one for each block. For the packed path only."""
-        call = compiling(forward) if compiled else forward
+        call = fused(compiled, forward)
         if self._recomputes(len(ids)):
             call = partial(_recomputed, self._own_attention()(call))
         each = layouts if isinstance(layouts, Sequence) else repeat(layouts)
@@ -192,28 +197,20 @@ class Policy:
     def autocast(self) -> AbstractContextManager[object]:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
 
-    @torch.no_grad()
     def for_sampling(self) -> "Policy":
         """The current weights at compute precision, adapter merged. Each call refreshes the same copy."""
-        prepacks = self.packed and onednn.serves(self.device, self.dtype)
-        if self.dtype == torch.float32 and self.adapter is None and not prepacks:
+        if not replica.differs_from(self):
             return self
-        if self._sampled is None or self._sampled[1].build != build_of(self.model):
-            self._sampled = None  # Free the old copy first.
-            twin, replica = copy.copy(self), Replica(self.model, self.adapter, self.dtype)
-            twin.model, twin.compiled, twin.adapter = replica.model, False, None
-            vars(twin).pop("blocks", None)
-            if prepacks:
-                tree = packing.PrefixTree([[0, 0]])
-                replica.prepack(lambda: twin.logits(twin.run_tree(tree, attention.TreeLayout(tree, self.device))))
-            self._sampled = twin, replica
-        twin, replica = self._sampled
-        twin.micro_batch_tokens = self.micro_batch_tokens
-        replica.load(self.weights())
-        return twin
+        if self._replica is None or not self._replica.is_built_like(self):
+            self._replica = replica.Replica(self)
+        return self._replica.refreshed(self)
 
-    def _fused(self, function: Call) -> Call:
-        return compiling(function) if self.compiled else function
+    def with_model(self, model: Any) -> "Policy":
+        """An uncompiled policy around a copy of this one's model, less any adapter."""
+        twin = copy.copy(self)
+        twin.model, twin.compiled, twin.adapter, twin._replica = model, False, None, None
+        vars(twin).pop("blocks", None)
+        return twin
 
     def _recomputes(self, tokens: int) -> bool:
         return torch.is_grad_enabled() and tokens > self.activation_tokens

@@ -33,6 +33,11 @@ def key_value_budget(device: str) -> int:
     return device_memory(device) // 4 if device == "cuda" else 2**31
 
 
+def pass_bytes(device: str, parameters: int, width: int) -> int:
+    """What a pass holds for any number of tokens: three fp32 chunks of logits, and autocast's copy of the weights."""
+    return 3 * 4 * LOGITS_PER_CHUNK[device] + (width * parameters if width < 4 else 0)
+
+
 def detect(precision: Precision) -> Platform:
     import torch
 
