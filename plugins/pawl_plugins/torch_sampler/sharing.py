@@ -84,6 +84,9 @@ def _product(left: Tensor, right: Tensor, transposed: bool = False) -> Tensor:
     if not torch.compiler.is_compiling():
         return left @ (right.mT if transposed else right)
     torch._dynamo.mark_static(right, 3)
+    # `as_strided` makes the compiler store `left`. It would otherwise rotate a query again for every key.
+    left = left.contiguous()
+    left = left.as_strided(left.shape, left.stride())
     if transposed:
         return torch.stack([(line[:, :, None] * right).sum(-1) for line in left.unbind(2)], 2)
     return torch.stack([(line[..., None] * right).sum(-2) for line in left.unbind(2)], 2)
