@@ -30,7 +30,11 @@ def _pawl(runner: str) -> list[Contender]:
     ]
 
 
-INTEL_OPENMP = ("libiomp5.so",)
+def _with_intel(plain: Contender) -> Contender:
+    """vLLM's guide to its CPU build advises this OpenMP runtime."""
+    return replace(plain, name=f"{plain.name}, Intel's OpenMP", preloads=("libiomp5.so",))
+
+
 VLLM = {"use_vllm": True, "vllm_max_model_length": 1024}
 UNPADDED = {"pad_to_multiple_of": None}
 WHOLE = {"distillation_mode": "full_logits"}
@@ -57,17 +61,21 @@ CPU = {
             _trl("TRL with vLLM, stock allocator", "grpo", 2, compiled=True, **UNPADDED, **VLLM), stock_allocator=True
         ),
         _trl("TRL with vLLM", "grpo", 4, compiled=True, **UNPADDED, **VLLM),
+        _with_intel(_trl("TRL with vLLM", "grpo", 2, compiled=True, **UNPADDED, **VLLM)),
+        _with_intel(_trl("TRL with vLLM", "grpo", 4, compiled=True, **UNPADDED, **VLLM)),
     ],
     "distill": [
         *_pawl("train"),
         _trl("TRL SDFT", "sdft", 1, **WHOLE),
         _trl("TRL SDFT with vLLM", "sdft", 1, compiled=True, best=True, **WHOLE, **VLLM),
         _trl("TRL SDFT with vLLM", "sdft", 2, compiled=True, **WHOLE, **VLLM),
+        _with_intel(_trl("TRL SDFT with vLLM", "sdft", 1, compiled=True, **WHOLE, **VLLM)),
+        _with_intel(_trl("TRL SDFT with vLLM", "sdft", 2, compiled=True, **WHOLE, **VLLM)),
     ],
     "sample": [
         *_pawl("sample"),
         Contender("vLLM", "with_vllm:sample", needs_vllm=True),
-        Contender("vLLM with Intel's OpenMP", "with_vllm:sample", needs_vllm=True, best=True, preloads=INTEL_OPENMP),
+        _with_intel(Contender("vLLM", "with_vllm:sample", needs_vllm=True, best=True)),
         Contender("vLLM eager", "with_vllm:sample", {"enforce_eager": True}, needs_vllm=True),
     ],
 }
