@@ -55,21 +55,21 @@ CPU = {
         _trl("TRL", "grpo", 2, **UNPADDED),
         _trl("TRL continuous batching", "grpo", 2, use_transformers_continuous_batching=True, **UNPADDED),
         _trl("TRL with vLLM", "grpo", 2, **UNPADDED, **VLLM),
-        _trl("TRL with vLLM", "grpo", 2, compiled=True, best=True, **UNPADDED, **VLLM),
+        _trl("TRL with vLLM", "grpo", 2, compiled=True, **UNPADDED, **VLLM),
         replace(_trl("TRL, stock allocator", "grpo", 8, gradient_checkpointing=True), stock_allocator=True),
         replace(
             _trl("TRL with vLLM, stock allocator", "grpo", 2, compiled=True, **UNPADDED, **VLLM), stock_allocator=True
         ),
         _trl("TRL with vLLM", "grpo", 4, compiled=True, **UNPADDED, **VLLM),
         _with_intel(_trl("TRL with vLLM", "grpo", 2, compiled=True, **UNPADDED, **VLLM)),
-        _with_intel(_trl("TRL with vLLM", "grpo", 4, compiled=True, **UNPADDED, **VLLM)),
+        _with_intel(_trl("TRL with vLLM", "grpo", 4, compiled=True, best=True, **UNPADDED, **VLLM)),
     ],
     "distill": [
         *_pawl("train"),
         _trl("TRL SDFT", "sdft", 1, **WHOLE),
-        _trl("TRL SDFT with vLLM", "sdft", 1, compiled=True, best=True, **WHOLE, **VLLM),
+        _trl("TRL SDFT with vLLM", "sdft", 1, compiled=True, **WHOLE, **VLLM),
         _trl("TRL SDFT with vLLM", "sdft", 2, compiled=True, **WHOLE, **VLLM),
-        _with_intel(_trl("TRL SDFT with vLLM", "sdft", 1, compiled=True, **WHOLE, **VLLM)),
+        _with_intel(_trl("TRL SDFT with vLLM", "sdft", 1, compiled=True, best=True, **WHOLE, **VLLM)),
         _with_intel(_trl("TRL SDFT with vLLM", "sdft", 2, compiled=True, **WHOLE, **VLLM)),
     ],
     "sample": [
