@@ -28,7 +28,10 @@ async def serve(home: Path, listener: socket.socket) -> None:
         with FileLock(home / "migrations.lock"):  # Servers that start together would migrate over each other.
             await provide_database_interface().create_db()
         app = create_app(ephemeral=True, final=True)
-    await uvicorn.Server(uvicorn.Config(app, log_level="error")).serve([listener])
+    server = uvicorn.Server(uvicorn.Config(app, log_level="error"))
+    # A machine that shuts down signals every process, and the flow still has its end to record.
+    server.handle_exit = lambda sig, frame: None  # type: ignore[method-assign]
+    await server.serve([listener])
 
 
 if __name__ == "__main__":
