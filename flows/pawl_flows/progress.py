@@ -11,7 +11,7 @@ from rich.progress import Progress as Bars
 from rich.text import Text
 
 from pawl.results import AttemptResult
-from pawl.worker.events import Event, Progress, StepMetrics
+from pawl.worker.events import Event, Notice, Progress, StepMetrics
 from pawl_flows.summary import printable, verdict_of
 
 SECONDS_BETWEEN_LINES = 15
@@ -66,8 +66,10 @@ class Display:
             self._figures = "".join(
                 f", {key} {event.figures[key]:.3f}" for key in SHOWN_FIGURES if key in event.figures
             )
+        elif isinstance(event, Notice):
+            self._console.print(Text(printable(f"{name}: {event.text}"), "yellow"))
         elif isinstance(event, Progress):
-            if event.done == 0:
+            if event.done == event.first:
                 self.show(name, event.label, event.total)
                 self._started_at = time.monotonic()
             self._advance(event)
@@ -82,8 +84,10 @@ class Display:
         now = time.monotonic()
         detail = f"{event.done}/{event.total}{self._figures}"
         # Completions finish in bursts, so the first few say little about the rest.
-        if event.done and (event.done * 10 >= event.total or now - self._started_at > SECONDS_BETWEEN_LINES):
-            left = (now - self._started_at) / event.done * (event.total - event.done)
+        if (done := event.done - event.first) and (
+            done * 10 >= event.total or now - self._started_at > SECONDS_BETWEEN_LINES
+        ):
+            left = (now - self._started_at) / done * (event.total - event.done)
             detail += f", {timedelta(seconds=round(left))} left"
         self._bars.update(self._bar, completed=event.done, detail=detail)
         if self._bars.disable and event.done and now - self._printed_at > SECONDS_BETWEEN_LINES:

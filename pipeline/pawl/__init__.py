@@ -7,13 +7,13 @@ from pawl.components.training import Lora, TrainingStage
 from pawl.data.chat import Chat
 from pawl.data.rows import SOURCE, TYPED_ANSWER, Message, Row, conversation, prompt_messages
 from pawl.data.views import View, batches
-from pawl.errors import InputError, PawlError, StageError
+from pawl.errors import DivergenceError, InputError, PawlError, StageError
 from pawl.gates.scores import Scores
 from pawl.grades import Background, Grade, Grading, Reply, Tally, grade_in_parts, grading, without_quoting
 from pawl.processes import child, exit_with_parent
 from pawl.results import RunResult, StageResult
 from pawl.rollouts import describe
-from pawl.samples import Budget, Completion, Generator, Group, Prompt, Rollout, Sample, Sampling
+from pawl.samples import Budget, Completion, Generator, Group, Prompt, Rollout, Sample, Sampling, Stateful
 from pawl.worker.context import Context, StageContext
 
 __all__ = [
@@ -26,6 +26,7 @@ __all__ = [
     "Completion",
     "Context",
     "DataRef",
+    "DivergenceError",
     "Generator",
     "Grade",
     "Grading",
@@ -54,6 +55,7 @@ __all__ = [
     "StageContext",
     "StageError",
     "StageResult",
+    "Stateful",
     "Tally",
     "TrainingStage",
     "View",

@@ -16,6 +16,18 @@ class StageError(PawlError):
     """An attempt cannot go on. The head stays on the prior checkpoint."""
 
 
+class DivergenceError(StageError):
+    """In a step of training, it rewinds the stage. Elsewhere it fails the attempt."""
+
+    def __init__(self, symptom: str) -> None:
+        super().__init__(f"{symptom}. If the model is in training, lower `lr`.")
+        self.symptom = symptom
+
+
+class WorkerKilledError(StageError):
+    """The same job may succeed in another worker."""
+
+
 def unknown(what: str, name: object, known: Iterable[str]) -> str:
     """Say that `name` does not exist, and which names do."""
     choices = sorted(set(known))

@@ -5,7 +5,7 @@ from concurrent.futures import Executor
 from contextlib import closing
 from dataclasses import dataclass, field
 from statistics import fmean
-from typing import get_args
+from typing import Any, get_args
 
 from pawl.backlog import Backlog
 from pawl.data.renderer import Renderer
@@ -56,6 +56,14 @@ class Rollouts:
         self.generator.sync()
         self.parity.synced()
 
+    def state_dict(self) -> dict[str, Any]:
+        return {"generator": self.generator.state_dict(), "tally": vars(self.tally)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.generator.load_state_dict(state["generator"])
+        vars(self.tally).update(state["tally"])
+        self.sync()
+
     def _reply(self, prompt: Prompt, completion: Completion) -> Reply:
         return Reply(prompt.row, self.renderer.text(completion.ids), completion.cut_off, completion.ids)
 
@@ -69,6 +77,8 @@ def describe(groups: Sequence[Group]) -> dict[str, float]:
     figures = {
         "length": fmean(len(rollout.completion.ids) for rollout in rollouts),
         "cut_off": fmean(rollout.completion.cut_off for rollout in rollouts),
+        "entropy": -fmean(value for rollout in rollouts for value in rollout.completion.log_probs),
+        "group_size": len(rollouts) / len(groups),
     }
     if rewards := [reward for group in groups for reward in group.rewards]:
         figures["reward"] = fmean(rewards)

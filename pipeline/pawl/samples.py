@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
-from typing import TYPE_CHECKING, Protocol, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from pawl.data.rows import Row
 from pawl.errors import StageError
@@ -70,8 +70,17 @@ class Completion:
     cut_off: bool = False
 
 
-class Generator(Protocol):
-    """A started sampler."""
+class Stateful(Protocol):
+    """Part of a snapshot. Its state is tensors, numbers and strings, in dicts, lists and tuples."""
+
+    def state_dict(self) -> dict[str, Any]: ...
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Tensors come back on the CPU, mapped from the file, so copy them."""
+
+
+class Generator(Stateful, Protocol):
+    """A started sampler. Its state is that of its random numbers."""
 
     def sample(
         self, prompts: Sequence[Sequence[int]], counts: Sequence[int], sampling: Sampling

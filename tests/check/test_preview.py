@@ -15,9 +15,8 @@ def test_it_shows_what_sft_trains_on(pawl, pipeline, folder, bench, base):
     assert shown["stop_tokens"] == {"</s>": tiny.EOS, "<end>": tiny.END}
     assert [each["rows"] for each in shown["histogram"] if each["rows"]] == [1, 1]
 
-    ctx = StageContext(
-        bench.job(stage, base, train=[{"prompt": TALK[:-1], "messages": TALK}]), lambda event: None, folder
-    )
+    job = bench.job(stage, base, train=[{"prompt": TALK[:-1], "messages": TALK}])
+    ctx = StageContext(job, lambda event: None, folder, bench.workspace.snapshots(job.key()))
     (sample,) = ctx.samples(ctx.load_policy(), "train")
     assert (sample.ids, tiny.tokenizer().decode(sample.targets)) == (row["ids"], "".join(row["supervised"]))
 

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -242,3 +243,19 @@ def test_shipped_configs_are_valid(path):
 def test_each_process_loads_only_what_it_needs(imports, absent):
     loaded = subprocess.check_output([sys.executable, "-c", f"import sys, {imports}; print(*sys.modules)"], text=True)
     assert not absent & set(loaded.split())
+
+
+def test_snapshots_come_by_steps_or_by_time_and_a_bare_timeout_is_seconds(load):
+    overrides = ["sft.snapshot_every=50", "sft.timeout=1.5h", "rlvr.snapshot_every=90s", "rlvr.timeout=600"]
+    stages = load(*(f"stages.{each}" for each in overrides)).stages
+    assert [(entry.snapshot_every, entry.timeout) for entry in stages] == [
+        (50, timedelta(minutes=90)),
+        (timedelta(seconds=90), timedelta(minutes=10)),
+    ]
+
+
+@pytest.mark.parametrize("key", ["snapshot_every", "timeout"])
+@pytest.mark.parametrize("value", ["0", "0s", "-5", "true", "soon", "5ms", "99999999d", "[1]"])
+def test_a_bad_duration_is_refused_with_an_example(load, key, value):
+    with pytest.raises(InputError, match=rf"{key}: expected .* such as 90s"):
+        load(f"stages.sft.{key}={value}")

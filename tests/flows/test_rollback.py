@@ -46,6 +46,7 @@ def test_a_stage_that_raises_dies_or_fails_its_gate_leaves_the_head_byte_for_byt
     assert raised["reason"].startswith("RuntimeError: out of")
     assert "Traceback" in Path(raised["log"]).read_text()
     assert "killed by signal 9" in killed["reason"]
+    assert len(killed["notes"]) == 2
     assert (raised["candidate"], killed["candidate"]) == (None, None)
     assert "task is 0.100 against 0.500 of good" in gated["reason"]
     assert good["output"] == bad["output"] == fatal["input"] == fatal["output"] == result["checkpoint"]["digest"]

@@ -12,6 +12,7 @@ from pawl_plugins.vllm_sampler import installed_version
 from pawl_plugins.vllm_sampler.generator import VllmGenerator
 from pawl_plugins.vllm_sampler.remote import RemoteEngine
 from project import Project
+from resuming import Trial
 
 ROWS = tiny.copy_rows("abcdefgh")
 SHARED = {"data": "rows", "reward": "exact", "max_tokens": 4}
@@ -36,6 +37,11 @@ def test_reward_rises(bench, unsure, run, sampler, options):
     outcome = run(sampler, RLVR | options)
     assert bench.value(SAMPLED, unsure, ROWS) < 0.45 < 0.8 < bench.value(SAMPLED, outcome.checkpoint, ROWS)
     assert max(figures.get("sampler_gap", 0) for _, figures in outcome.curves) < 1e-3
+
+
+def test_a_resumed_stage_ends_as_an_unbroken_one(tmp_path, bench, unsure, local):
+    trial = Trial.of(tmp_path, bench.path(unsure), RLVR | {"steps": 6}, ROWS, sampler=local)
+    assert trial.broken_at(3).checkpoint == trial.unbroken().checkpoint
 
 
 def test_distill_runs_with_its_top_p_and_top_k(run, local):

@@ -17,6 +17,8 @@ from pawl.worker.setup import Platform
 
 RUNTIME_BYTES = 2**30
 """Python, torch and the device's own libraries."""
+SNAPSHOT_COPIES = 9
+"""Two snapshots and a draft, each of the weights and AdamW's two moments."""
 
 
 class Resources(BaseModel, frozen=True):
@@ -27,12 +29,13 @@ class Resources(BaseModel, frozen=True):
     """Peak bytes on the device, by stage."""
     memory_available: int
     disk: int
-    """Bytes of checkpoints, if nothing is cached and no stage is retried."""
+    """Bytes of checkpoints and snapshots, if nothing is cached and no stage is retried."""
     disk_available: int
 
 
 def estimate(pipeline: Pipeline, fitting: Fitting, platform: Platform, workspace: Path) -> Resources:
     checkpoints = 1 + sum(entry.stage.saves_weights for entry in pipeline.stages)
+    in_full = any(isinstance(entry.stage, TrainingStage) and not entry.stage.lora for entry in pipeline.stages)
     return Resources(
         device=platform.device,
         precision=platform.precision,
@@ -41,7 +44,7 @@ def estimate(pipeline: Pipeline, fitting: Fitting, platform: Platform, workspace
             entry.name: max(_memory(stage, fitting, platform) for stage in entry.attempts) for entry in pipeline.stages
         },
         memory_available=device_memory(platform.device),
-        disk=checkpoints * 4 * fitting.size.parameters,
+        disk=(checkpoints + in_full * SNAPSHOT_COPIES) * 4 * fitting.size.parameters,
         disk_available=shutil.disk_usage(workspace).free,
     )
 
@@ -57,7 +60,7 @@ def shortages(pipeline: Pipeline, resources: Resources) -> Iterator[Finding]:
             yield Finding.at(("stages", index), message, "warning")
     if resources.disk > resources.disk_available:
         message = (
-            f"checkpoints need about {shown(resources.disk)}, and the workspace's disk has "
+            f"checkpoints and snapshots need about {shown(resources.disk)}, and the workspace's disk has "
             f"{shown(resources.disk_available)} free. Point PAWL_HOME elsewhere."
         )
         yield Finding.at((), message, "warning")

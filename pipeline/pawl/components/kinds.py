@@ -24,7 +24,7 @@ class Stage(Component):
     """One step of a pipeline. It runs in a worker process and may save a candidate checkpoint."""
 
     kind = "stage"
-    neighbour_keys = ("name", "gates", "retry", "on_failure")
+    neighbour_keys = ("name", "gates", "retry", "on_failure", "snapshot_every", "restarts", "timeout")
     makes: ClassVar[tuple[str, ...]] = ()
     """Artifacts that later stages can count on."""
     reviews_run: ClassVar[bool] = False

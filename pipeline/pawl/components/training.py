@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from pawl.components.kinds import Stage
 from pawl.components.options import DataRef, Options
@@ -27,6 +27,8 @@ class TrainingStage(Stage):
     """The share of the steps over which the rate rises to `lr`."""
     weight_decay: NonNegativeFloat = 0
     max_grad_norm: PositiveFloat = 1
+    rewinds: NonNegativeInt = 3
+    """How often training that diverges may go back and halve its rate. With 0, only non-finite numbers stop it."""
     lora: Lora | None = None
     """Train an adapter and merge it at the end, in place of training every weight."""
     micro_batch_tokens: PositiveInt | None = None

@@ -7,13 +7,16 @@ from typing import Any, Literal
 
 from pydantic import Field, NonNegativeInt, field_validator, model_validator
 
+from pawl.components.durations import Duration, Interval
 from pawl.components.kinds import Metric, Sampler, Stage
 from pawl.components.options import Location, ModelRef, Name, Options, merge
 from pawl.data.chat import Chat
 from pawl.data.sources import Source
 from pawl.gates.verdicts import Gate
+from pawl.worker.jobs import SNAPSHOT_EVERY
 from pawl.worker.setup import Precision
 
+RESTARTS = 2
 GateChanges = dict[str, Gate | None]
 """Merged with the pipeline's gates by metric. `None` removes one."""
 
@@ -28,6 +31,11 @@ class StageEntry(Options):
     retry: list[Stage] = Field(default_factory=list)
     """Changes to the options, tried in turn from the prior checkpoint after a failure."""
     on_failure: Literal["stop", "continue"] = "stop"
+    snapshot_every: Interval = SNAPSHOT_EVERY
+    restarts: NonNegativeInt = RESTARTS
+    """How often, in one attempt, a killed worker is replaced."""
+    timeout: Duration | None = None
+    """For each attempt, its measurement included."""
 
     @property
     def attempts(self) -> list[Stage]:

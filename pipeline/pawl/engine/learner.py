@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
+from typing import Any
 
 import torch
 
@@ -11,7 +12,7 @@ from pawl.components.training import TrainingStage
 from pawl.engine.gradients import Objective, accumulate
 from pawl.engine.memory import fit_memory
 from pawl.engine.policy import Policy
-from pawl.errors import StageError
+from pawl.errors import DivergenceError
 from pawl.samples import Sample
 
 
@@ -23,9 +24,10 @@ class Learner:
         policy.micro_batch_tokens = options.micro_batch_tokens or policy.micro_batch_tokens
         self.updates = 0
         self.planned_steps = 1
-        self._prepared = False
+        self._first_tokens = 0
+        """Of the first batch, from which the work of the whole stage is judged."""
         self._policy = policy
-        self._options = options
+        self.options = options
         self._objective = objective
         self._weights = [weight for weight in policy.model.parameters() if weight.requires_grad]
         groups = [
@@ -34,23 +36,24 @@ class Learner:
         ]
         self._optimizer = torch.optim.AdamW(groups, lr=options.lr, fused=True)
 
-    def set_rate(self, step: int, steps: int) -> float:
+    def set_rate(self, step: int, steps: int, lowered: float) -> float:
         """Set the learning rate of `step`, counting from 0. No step gets a rate of zero."""
-        warmup = math.ceil(self._options.warmup * steps)
+        warmup = math.ceil(self.options.warmup * steps)
         if step < warmup:
             factor = (step + 1) / (warmup + 1)
         else:
             done = (step - warmup) / (steps - warmup)
             decay = {"constant": 1.0, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}
-            factor = decay[self._options.lr_schedule]
+            factor = decay[self.options.lr_schedule]
+        rate = self.options.lr * factor * lowered
         for group in self._optimizer.param_groups:
-            group["lr"] = self._options.lr * factor
-        return self._options.lr * factor
+            group["lr"] = rate
+        return rate
 
     def update(self, samples: Sequence[Sample], parts: int = 1) -> dict[str, float]:
         """One optimiser step on each of `parts` equal shares of `samples`."""
-        if samples and not self._prepared:
-            self._prepare(samples)
+        if samples and not self._first_tokens:
+            self._prepare(sum(len(sample.ids) for sample in samples))
         shares = [samples[len(samples) * part // parts : len(samples) * (part + 1) // parts] for part in range(parts)]
         shares[1:] = map(self._with_old_log_probs, shares[1:])
         steps = [figures for share in shares if (figures := self._step(share))]
@@ -59,11 +62,29 @@ class Learner:
         means = {name: fmean(figures[name] for figures in steps) for name in steps[0]}
         return means | {"tokens": sum(figures["tokens"] for figures in steps)}
 
-    def _prepare(self, first: Sequence[Sample]) -> None:
-        policy, options, self._prepared = self._policy, self._options, True
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "weights": [weight.detach() for weight in self._weights],
+            "optimizer": self._optimizer.state_dict(),
+            "updates": self.updates,
+            "first_tokens": self._first_tokens,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state["first_tokens"]:
+            self._prepare(state["first_tokens"])
+        for weight, saved in zip(self._weights, state["weights"], strict=True):
+            weight.detach().copy_(saved)
+        for moments in state["optimizer"]["state"].values():
+            moments.update({name: each.to(self._policy.device, copy=True) for name, each in moments.items()})
+        self._optimizer.load_state_dict(state["optimizer"])
+        self.updates = state["updates"]
+
+    def _prepare(self, first_tokens: int) -> None:
+        policy, options, self._first_tokens = self._policy, self.options, first_tokens
         fit_memory(policy, options.micro_batch_tokens)
         if options.compile is None:
-            policy.compiled = policy.repays_compiling(self.planned_steps * sum(len(sample.ids) for sample in first))
+            policy.compiled = policy.repays_compiling(self.planned_steps * first_tokens)
         if reference := self._objective.reference:
             reference.compiled = policy.compiled and reference.packed
 
@@ -76,9 +97,9 @@ class Learner:
         figures = accumulate(self._policy, samples, self._objective)
         if not figures:
             return {}
-        norm = float(torch.nn.utils.clip_grad_norm_(self._weights, self._options.max_grad_norm))
+        norm = float(torch.nn.utils.clip_grad_norm_(self._weights, self.options.max_grad_norm))
         if not (math.isfinite(norm) and math.isfinite(figures["loss"])):
-            raise StageError(f"The loss or its gradient is not finite at update {self.updates + 1}. Lower `lr`.")
+            raise DivergenceError("The loss or its gradient is not finite")
         self._optimizer.step()
         self._optimizer.zero_grad()
         self.updates += 1

@@ -1,13 +1,19 @@
-"""The step loop that all training stages share. It owns the rate schedule, progress and step metrics."""
+"""The step loop that all training stages share. It owns the rate, progress, step metrics, resuming and rewinding."""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from datetime import timedelta
+from typing import Any, Generic, TypeVar
 
+from pawl.divergence import LOOK_BACK, RATE_FACTOR, SUSTAINED, WATCHED, Rewind, diagnose
+from pawl.engine.keeper import Keeper
 from pawl.engine.learner import Learner
-from pawl.errors import StageError
-from pawl.worker.events import Emit, Progress, StepMetrics
+from pawl.errors import DivergenceError, StageError
+from pawl.samples import Stateful
+from pawl.store.snapshots import Snapshots
+from pawl.worker.events import Emit, Notice, Progress, StepMetrics
 
 Batch = TypeVar("Batch")
 
@@ -19,21 +25,70 @@ class Step(Generic[Batch]):
 
     def log(self, *figures: Mapping[str, float]) -> None:
         for more in figures:
-            self.figures.update(more)
+            self.figures.update({name: float(value) for name, value in more.items()})
 
 
-def steps(learner: Learner, batches: Sequence[Batch], emit: Emit) -> Iterator[Step[Batch]]:
-    learner.planned_steps = len(batches)
-    emit(Progress(label="training", done=0, total=len(batches)))
-    for index, batch in enumerate(batches):
-        started = time.perf_counter()
-        step = Step(batch, {"lr": learner.set_rate(index, len(batches))})
-        yield step
-        step.log({"seconds": time.perf_counter() - started})
-        emit(StepMetrics(step=index + 1, figures=step.figures))
-        emit(Progress(label="training", done=index + 1, total=len(batches)))
-    if not learner.updates:
-        raise StageError(
-            f"None of the {len(batches)} steps had a sample to learn from: rewards were tied, ungraded or never "
-            "correct. Check the reward and `max_tokens`, or run `sft` first."
-        )
+class Loop:
+    """Of one pass through a stage's `run`. Steps count from 1, and on through any further call of `steps`."""
+
+    def __init__(self, snapshots: Snapshots, snapshot_every: int | timedelta, emit: Emit) -> None:
+        self.rewinds = snapshots.rewinds()
+        self._snapshots = snapshots
+        self._snapshot_every = snapshot_every
+        self._emit = emit
+        self._numbers = range(1, 1)
+        self._suspect: int | None = None
+        """The step whose batch is to blame if training diverges now."""
+        self._allowed_rewinds = 0
+        self._keeping = ExitStack()
+
+    def steps(
+        self, learner: Learner, batches: Sequence[Batch], state: Sequence[Stateful | dict[str, Any]] | None
+    ) -> Iterator[Step[Batch]]:
+        self._numbers = numbers = range(self._numbers.stop, self._numbers.stop + len(batches))
+        self._allowed_rewinds, learner.planned_steps = learner.options.rewinds, len(batches)
+        watched: dict[str, Any] = {"steps": []}
+        keeper = None if state is None else Keeper(self._snapshots, self._snapshot_every, [learner, watched, *state])
+        with self._keeping:
+            resumed = self._keeping.enter_context(keeper).restore(numbers, self._emit) if keeper else None
+            first = numbers.index(resumed) + 1 if resumed else 0
+            self._emit(Progress(label="training", done=first, total=len(batches), first=first))
+            for index, number in enumerate(numbers[first:], first):
+                if all(rewind.skipped != number for rewind in self.rewinds):
+                    self._suspect, started = number, time.perf_counter()
+                    lowered = RATE_FACTOR ** sum(rewind.kept < number for rewind in self.rewinds)
+                    yield (step := Step(batches[index], {"lr": learner.set_rate(index, len(batches), lowered)}))
+                    step.log({"seconds": time.perf_counter() - started})
+                    self._emit(StepMetrics(step=number, figures=step.figures))
+                    watched["steps"] = [*watched["steps"], step.figures][-WATCHED:]
+                    self._watch(watched["steps"], number)
+                self._emit(Progress(label="training", done=index + 1, total=len(batches), first=first))
+                if keeper:
+                    keeper.after(number, last=number == numbers[-1])
+        self._suspect = None
+        if not learner.updates:
+            raise StageError(
+                f"None of the {len(batches)} steps had a sample to learn from: rewards were tied, ungraded or never "
+                "correct. Check the reward and `max_tokens`, or run `sft` first."
+            )
+
+    def rewind(self, error: DivergenceError) -> None:
+        """Prepare the next pass through `run`, or raise if there is to be none."""
+        if self._suspect is None:
+            raise error
+        self._keeping.close()  # A snapshot may still be on its way.
+        reason = f"{error.symptom} at step {self._suspect}."
+        if len(self.rewinds) >= self._allowed_rewinds:
+            self._snapshots.clear()
+            tried = f" That is after {len(self.rewinds)} of `rewinds`, each at half the rate." if self.rewinds else ""
+            raise StageError(f"{reason}{tried} Lower `lr`.") from error
+        kept = max(self._numbers.start - 1, self._suspect - LOOK_BACK)
+        # The last step stays, or nothing would show whether the weights are sound now.
+        rewind = Rewind(reason=reason, kept=kept, skipped=self._suspect if self._suspect < self._numbers[-1] else None)
+        self._snapshots.rewind(rewind)
+        self._emit(Notice(text=str(rewind), kept_steps=kept))
+
+    def _watch(self, history: Sequence[Mapping[str, float]], number: int) -> None:
+        if self._allowed_rewinds and (symptom := diagnose(history)):
+            self._suspect = number - SUSTAINED  # A step's figures are of the weights that the one before left.
+            raise DivergenceError(symptom)

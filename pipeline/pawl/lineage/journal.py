@@ -1,5 +1,6 @@
 """Writes each part of a run to MLflow as it happens."""
 
+import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,7 +15,7 @@ from pawl.lineage.client import Connection
 from pawl.lineage.models import DIGEST_TAG, Models
 from pawl.lineage.records import Record
 from pawl.results import AttemptResult, Outcome, RunResult, Summaries, attempt_name
-from pawl.worker.events import Event, StepMetrics
+from pawl.worker.events import Event, Notice, StepMetrics
 from pawl.worker.jobs import StageJob
 from pawl.worker.setup import Setup
 
@@ -92,6 +93,10 @@ class AttemptJournal:
         self._record = record
         self._stage_name = stage_name
         self._points: list[tuple[int, Mapping[str, float]]] = []
+        self.notices: list[str] = []
+        self._logged: set[tuple[int, tuple[str, ...]]] = set()
+        self._repeats: set[tuple[int, tuple[str, ...]]] = set()
+        """Points, by step and names, that a new start of the stage will report again."""
         self._flushed_at = time.monotonic()
         self._candidate: LoggedModel | None = None
         record.options({**job.stage.model_dump(), "seed": job.seed}, "options.json")
@@ -105,8 +110,14 @@ class AttemptJournal:
         record.inputs(job.setup.data, data, [parent.logged[digest] for digest in read])
 
     def on_event(self, event: Event) -> None:
-        if isinstance(event, StepMetrics):
+        if isinstance(event, StepMetrics) and (point := (event.step, tuple(event.figures))) not in self._repeats:
+            self._logged.add(point)
             self._points.append((event.step, event.figures))
+        elif isinstance(event, Notice):
+            self.notices.append(event.text)
+            kept = math.inf if event.kept_steps is None else event.kept_steps
+            self._repeats = {point for point in self._logged if point[0] <= kept}
+            self._logged = set(self._repeats)
         if time.monotonic() - self._flushed_at > FLUSH_SECONDS:
             self.flush()
 

@@ -89,7 +89,9 @@ class Run:
         """Run attempt `number`, counting from 1, from the head. Accept its candidate if the gates hold."""
         started, job = time.monotonic(), self._job(entry, entry.attempts[number - 1])
         with self._journal.attempt(entry.name, number, job) as journal:
-            judge = self._judge(attempt_name(entry.name, number), f"stages/{entry.name}/{number}", journal.on_event)
+            judge = self._judge(
+                attempt_name(entry.name, number), f"stages/{entry.name}/{number}", journal.on_event, entry
+            )
             attempt, outcome = AttemptResult(log=judge.workers.log), Outcome()
             scores: dict[str, Scores] = {}
             try:
@@ -105,6 +107,7 @@ class Run:
                 attempt.reason = failures(attempt.verdicts)
             except StageError as error:
                 attempt.reason = str(error) or "The stage failed and gave no reason."
+            attempt.notes = [*(notice for notice in journal.notices if notice not in outcome.notes), *outcome.notes]
             attempt.seconds = time.monotonic() - started
             self._stage_result(entry).attempts.append(attempt)
             journal.finish(attempt, scores)
@@ -154,6 +157,7 @@ class Run:
             artifacts={name: folder for name, folder in state.artifacts.items() if name in read},
             history=state.history if stage.reviews_run else {},
             metrics=self._pipeline.metrics if stage.reviews_run else {},
+            snapshot_every=entry.snapshot_every,
         )
 
     def _check_needs(self, job: StageJob) -> None:
@@ -163,15 +167,19 @@ class Run:
 
     def _describe(self, attempt: AttemptResult, outcome: Outcome) -> None:
         attempt.candidate = outcome.checkpoint
-        attempt.notes, attempt.evaluations = outcome.notes, outcome.evaluations
+        attempt.evaluations = outcome.evaluations
         attempt.artifacts = {name: self._workspace.artifacts.path(folder) for name, folder in outcome.artifacts.items()}
 
-    def _judge(self, name: str, folder: str | None = None, on_event: Emit = lambda event: None) -> Judge:
+    def _judge(
+        self, name: str, folder: str | None = None, on_event: Emit = lambda event: None, entry: StageEntry | None = None
+    ) -> Judge:
         def tell_both(event: Event) -> None:
             self._watcher(name, event)
             on_event(event)
 
-        workers = Workers(self._plan, self._workspace, self._launcher, self._folder / (folder or name), tell_both)
+        workers = Workers(
+            self._plan, self._workspace, self._launcher, self._folder / (folder or name), tell_both, entry
+        )
         return Judge(self._pipeline.metrics, self._state, self._inputs.setup, workers)
 
     def _stage_result(self, entry: StageEntry) -> StageResult:

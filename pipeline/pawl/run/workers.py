@@ -1,16 +1,20 @@
 """Asks workers for stage outcomes and scores, unless the cache has them."""
 
+import math
+import time
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 
 from pawl.components.kinds import Metric
 from pawl.config.plan import Plan
-from pawl.errors import StageError
+from pawl.config.spec import RESTARTS, StageEntry
+from pawl.errors import StageError, WorkerKilledError
 from pawl.gates.scores import Scores
 from pawl.results import Inspection, Outcome
 from pawl.store.digests import code_digests, digest
 from pawl.store.workspace import Workspace
-from pawl.worker.events import Emit, Finished
+from pawl.worker.events import Emit, Finished, Notice
 from pawl.worker.jobs import InspectJob, Job, MeasureJob, Request, StageJob
 from pawl.worker.launch import Launcher
 from pawl.worker.setup import Platform, Setup
@@ -21,32 +25,57 @@ CHANGED = "Pawl, a plugin or a file that it reads changed during the run. Run th
 class Workers:
     """The workers of one attempt, or of one other part of a run. They share a folder and a log."""
 
-    def __init__(self, plan: Plan, workspace: Workspace, launcher: Launcher, folder: Path, on_event: Emit) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        workspace: Workspace,
+        launcher: Launcher,
+        folder: Path,
+        on_event: Emit,
+        entry: StageEntry | None = None,
+    ) -> None:
         self._plan = plan
         self._workspace = workspace
         self._launcher = launcher
         self._folder = folder
         self._on_event = on_event
         self._launched = 0
+        self._restarts = entry.restarts if entry else RESTARTS
+        self._seconds = entry.timeout.total_seconds() if entry and entry.timeout else math.inf
         folder.mkdir(parents=True, exist_ok=True)
         self.log = folder / "log.txt"
         self.log.touch()
 
     def launch(self, job: Job) -> Finished:
-        self._launched += 1
         request = Request(plugins=self._plan.plugins, job=job)
-        return self._launcher.launch(request, self._folder / f"{self._launched}-{job.job}", self.log, self._on_event)
+        while True:
+            self._launched += 1
+            folder = self._folder / f"{self._launched}-{job.job}"
+            try:
+                return self._launcher.launch(request, folder, self.log, self._on_event, self._deadline)
+            except WorkerKilledError as error:
+                if not self._restarts:
+                    raise
+                self._restarts -= 1
+                self._on_event(Notice(text=f"{error} Started another."))
+
+    @cached_property
+    def _deadline(self) -> float:
+        """From the first launch, since waiting for another run's worker is no fault of this one's."""
+        return time.monotonic() + self._seconds
 
     def outcome(self, job: StageJob) -> tuple[Outcome, bool]:
         """The outcome, and whether it came from the cache."""
         key = job.key()
         with self._workspace.outcomes.lock(key):
             if cached := self._workspace.usable_outcome(key):
+                self._workspace.snapshots(key).clear()
                 self.log.write_text(f"Taken from the cache: {self._workspace.outcomes.path(key)}\n", encoding="utf-8")
                 return cached, True
             finished = self.launch(job)
             assert finished.outcome is not None and finished.key is not None
             self._workspace.outcomes.put(finished.key, finished.outcome)
+            self._workspace.snapshots(finished.key).clear()
             if finished.key != key:
                 raise StageError(CHANGED)
             return finished.outcome, False

@@ -12,6 +12,7 @@ from pawl.store import atomic
 from pawl.store.cache import Cache
 from pawl.store.folders import FolderStore
 from pawl.store.rows import DataSet, RowFault, RowStore
+from pawl.store.snapshots import Snapshots
 from pawl.store.tokens import TokenStore
 
 FORMAT = 1
@@ -39,6 +40,9 @@ class Workspace:
 
     def run_folder(self, run_id: str) -> Path:
         return self.root / "runs" / run_id
+
+    def snapshots(self, key: str) -> Snapshots:
+        return Snapshots(self.root / "snapshots" / key)
 
     def usable_scores(self, key: str, run: str) -> Scores | None:
         scores = self.scores.get(key)

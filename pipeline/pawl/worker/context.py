@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -17,17 +17,19 @@ from pawl.components.training import TrainingStage
 from pawl.data.chat import Chat
 from pawl.data.rows import Row
 from pawl.data.views import View, mix, mix_sizes
-from pawl.errors import StageError
+from pawl.errors import DivergenceError, StageError
 from pawl.gates.scores import Scores
 from pawl.grades import Tally, grading
 from pawl.parity import Parity
 from pawl.results import Outcome
 from pawl.rollouts import Rollouts
-from pawl.samples import Group, Prompt, Sample, Sampling
+from pawl.samples import Group, Prompt, Sample, Sampling, Stateful
 from pawl.store.rows import DataSet
+from pawl.store.snapshots import Snapshots
 from pawl.store.workspace import Workspace
-from pawl.worker.events import Emit, Event, StepMetrics, progress
+from pawl.worker.events import Emit, StepMetrics, progress
 from pawl.worker.jobs import StageJob
+from pawl.worker.record import StageRecord
 from pawl.worker.setup import Setup
 
 if TYPE_CHECKING:
@@ -130,8 +132,10 @@ class Context:
 class StageContext(Context):
     _repeats_rows = True
 
-    def __init__(self, job: StageJob, emit: Emit, scratch: Path) -> None:
-        super().__init__(job.setup, [job.stage, job.metrics], job.seed, self._record)
+    def __init__(self, job: StageJob, emit: Emit, scratch: Path, snapshots: Snapshots) -> None:
+        from pawl.engine.loop import Loop
+
+        super().__init__(job.setup, [job.stage, job.metrics], job.seed, (record := StageRecord(emit)).emit)
         self.checkpoint = job.checkpoint
         """The digest of the checkpoint that the stage starts from."""
         self.history = job.history
@@ -139,9 +143,9 @@ class StageContext(Context):
         self.metrics = job.metrics
         """The pipeline's. Empty unless the stage `reviews_run`."""
         self._job = job
-        self._tell_flow = emit
         self._scratch = scratch
-        self._outcome = Outcome()
+        self._record, self._outcome = record, record.outcome
+        self._loop = Loop(snapshots, job.snapshot_every, self._emit)
 
     @property
     def grades(self) -> Tally:
@@ -190,10 +194,11 @@ class StageContext(Context):
         reference = (reference or self.load_policy(frozen=True)) if loss.needs_reference() else None
         return Learner(policy, options, Objective(loss, reference, temperature))
 
-    def steps(self, learner: Learner, batches: Sequence[Item]) -> Iterator[Step[Item]]:
-        from pawl.engine.loop import steps
-
-        return steps(learner, batches, self._emit)
+    def steps(
+        self, learner: Learner, batches: Sequence[Item], state: Sequence[Stateful | dict[str, Any]] | None = None
+    ) -> Iterator[Step[Item]]:
+        """`state` is all else that one step hands to the next. Without it, the loop takes no snapshots."""
+        return self._loop.steps(learner, batches, None if state is None else [self._record, *state])
 
     def save(self, policy: Policy) -> None:
         """Offer the policy as this stage's candidate, after the health checks."""
@@ -232,18 +237,20 @@ class StageContext(Context):
         """Show scores in the run's summary, beside the name of their checkpoint."""
         self._outcome.evaluations[checkpoint_name] = {name: each.summary() for name, each in scores.items()}
 
+    def rewind(self, error: DivergenceError) -> None:
+        """Called by the worker, before it calls `run` again with a new context."""
+        self._loop.rewind(error)
+
     def finish(self) -> Outcome:
         """Called by the worker, after `run`."""
         made = {folder.name: self._workspace.artifacts.publish(folder) for folder in sorted(self._scratch.iterdir())}
         if missing := set(self._job.stage.makes) - set(made):
             raise StageError(f'The stage declares the artifact "{min(missing)}", but did not make it.')
         self._outcome.artifacts = made
+        if rewinds := self._loop.rewinds:
+            self.log({"rewinds": len(rewinds)})
+            self._outcome.notes += map(str, rewinds)
         if (grades := self.grades).counts:
             self.log({f"grades/{status}": count for status, count in grades.counts.items()})
             self.note(f"Grades: {grades}.")
         return Outcome.model_validate(dict(self._outcome))
-
-    def _record(self, event: Event) -> None:
-        if isinstance(event, StepMetrics):
-            self._outcome.curves.append((event.step, event.figures))
-        self._tell_flow(event)

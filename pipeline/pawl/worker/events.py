@@ -18,6 +18,17 @@ class Progress(_Event):
     label: str
     done: int
     total: int
+    first: int = 0
+    """What was done already when the work began."""
+
+
+class Notice(_Event):
+    """Work was taken up again, and some points of the curves may come a second time."""
+
+    event: Literal["notice"] = "notice"
+    text: str
+    kept_steps: int | None = None
+    """After a rewind, later steps are new ones."""
 
 
 class StepMetrics(_Event):
@@ -40,7 +51,7 @@ class Failed(_Event):
     reason: str
 
 
-Event = Progress | StepMetrics | Finished | Failed
+Event = Progress | Notice | StepMetrics | Finished | Failed
 Emit = Callable[[Event], None]
 EVENT = TypeAdapter[Event](Annotated[Event, Field(discriminator="event")])
 

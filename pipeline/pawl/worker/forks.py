@@ -18,7 +18,7 @@ from pathlib import Path
 from subprocess import TimeoutExpired
 
 from pawl.components.hooks import GROUP
-from pawl.errors import StageError
+from pawl.errors import StageError, WorkerKilledError
 from pawl.processes import child, kill_group
 from pawl.store.digests import files_in, signature
 
@@ -33,7 +33,8 @@ def own_packages() -> list[str]:
 class Fork:
     """As much of `Popen` as it takes to follow a worker."""
 
-    def __init__(self, report: Connection) -> None:
+    def __init__(self, pid: int, report: Connection) -> None:
+        self.pid = pid
         self._report = report
         self._status: int | None = None
 
@@ -44,7 +45,7 @@ class Fork:
             try:
                 self._status = self._report.recv()
             except EOFError:
-                raise StageError("The worker's parent process was killed.") from None
+                raise WorkerKilledError("The worker's parent process was killed.") from None
         return self._status
 
 
@@ -83,11 +84,11 @@ class Template:
             with their_lifeline, output.open("ab") as file, their_report:
                 descriptors = [their_lifeline.fileno(), file.fileno(), their_report.fileno()]
                 socket.send_fds(self._requests, [bytes(folder)], descriptors)
-            pid, worker = report.recv(), Fork(report)
+            worker = Fork(report.recv(), report)
             try:
                 yield worker
             finally:
-                kill_group(pid)
+                kill_group(worker.pid)
                 with suppress(StageError):
                     worker.wait()  # The next worker may need its memory.
 

@@ -1,5 +1,6 @@
 """The requests that a worker takes."""
 
+from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -10,6 +11,8 @@ from pawl.components.options import Options
 from pawl.data.chat import Chat
 from pawl.store.rows import DataSet
 from pawl.worker.setup import Precision, Setup
+
+SNAPSHOT_EVERY = timedelta(minutes=10)
 
 
 class DetectJob(BaseModel, frozen=True):
@@ -54,6 +57,7 @@ class StageJob(BaseModel, frozen=True):
     artifacts: dict[str, str]
     history: dict[str, str]
     metrics: dict[str, Metric]
+    snapshot_every: int | timedelta = SNAPSHOT_EVERY
 
     def key(self) -> str:
         return self.setup.key(

@@ -1,18 +1,24 @@
 """Runs a request in a worker process on this machine, and follows its events."""
 
+import logging
+import math
+import os
 import signal
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from subprocess import Popen, TimeoutExpired
 
-from pawl.errors import StageError
+from pawl.errors import StageError, WorkerKilledError
 from pawl.processes import child
 from pawl.worker.events import EVENT, Emit, Event, Failed, Finished
 from pawl.worker.forks import Fork, Template
 from pawl.worker.jobs import Request
 
 POLL_SECONDS = 0.05
+STOP_SECONDS = 300
+"""For a worker to finish its step and write a snapshot."""
 WORKER_DEFAULTS = {
     # glibc otherwise returns each large tensor to the kernel, and faults its pages in again at the next step.
     "MALLOC_MMAP_MAX_": "0",
@@ -32,8 +38,8 @@ class Launcher:
     def close(self) -> None:
         self._template.close()
 
-    def launch(self, request: Request, folder: Path, log: Path, on_event: Emit) -> Finished:
-        """Raises `StageError` if the worker fails or dies."""
+    def launch(self, request: Request, folder: Path, log: Path, on_event: Emit, deadline: float = math.inf) -> Finished:
+        """Raises `StageError` if the worker fails, dies, or runs past `deadline` on the monotonic clock."""
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "request.json").write_text(request.model_dump_json(indent=2), encoding="utf-8")
         events = folder / "events.jsonl"
@@ -42,20 +48,36 @@ class Launcher:
             worker = stack.enter_context(self._template.fork(folder, log)) or stack.enter_context(
                 child("pawl.worker", [str(folder)], log, WORKER_DEFAULTS, cwd=self._cwd)
             )
-            for event in _follow(events, worker):
-                if isinstance(event, Failed):
-                    raise StageError(event.reason)
-                if isinstance(event, Finished):
-                    return event
-                on_event(event)
+            try:
+                for event in _follow(events, worker, deadline):
+                    if isinstance(event, Failed):
+                        raise StageError(event.reason)
+                    if isinstance(event, Finished):
+                        return event
+                    on_event(event)
+            except BaseException as error:
+                if not isinstance(error, StageError):
+                    _stop(worker)
+                raise
             status = worker.wait()
         if status >= 0:
             raise StageError(f"The worker exited with status {status} before it finished.")
         hint = " It may have run out of memory." if status == -signal.SIGKILL else ""
-        raise StageError(f"The worker was killed by signal {-status}.{hint}")
+        raise WorkerKilledError(f"The worker was killed by signal {-status}.{hint}")
 
 
-def _follow(events: Path, worker: Fork | Popen[bytes]) -> Iterator[Event]:
+def _stop(worker: Fork | Popen[bytes]) -> None:
+    """The run is interrupted. A worker ends at once, unless it is training."""
+    with suppress(ProcessLookupError, StageError, TimeoutExpired):
+        os.kill(worker.pid, signal.SIGTERM)
+        try:
+            worker.wait(1)
+        except TimeoutExpired:
+            logging.getLogger(__name__).warning("Stopping after this step, with a snapshot. Ctrl-C stops now.")
+            worker.wait(STOP_SECONDS)
+
+
+def _follow(events: Path, worker: Fork | Popen[bytes], deadline: float) -> Iterator[Event]:
     unfinished, alive = b"", True
     with events.open("rb") as file:
         while alive:
@@ -64,3 +86,5 @@ def _follow(events: Path, worker: Fork | Popen[bytes]) -> Iterator[Event]:
                 alive = False
             *lines, unfinished = (unfinished + file.read()).split(b"\n")
             yield from map(EVENT.validate_json, lines)
+            if alive and time.monotonic() > deadline:
+                raise StageError("The attempt ran past its `timeout`. Raise that, and run again to resume.")

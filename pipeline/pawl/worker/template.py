@@ -68,6 +68,7 @@ def _become_worker(lifeline: int, log: int, report: int) -> None:
 def _report_on(worker: int, flow: Connection) -> NoReturn:
     """Each worker has a parent of its own for this, so that its exit status is not lost with the template."""
     try:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # A machine that shuts down tells all, and the worker needs time.
         os.setpgid(worker, worker)  # The worker does so too. Whichever is first, the group exists when it is needed.
         flow.send(worker)
         flow.send(os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1]))

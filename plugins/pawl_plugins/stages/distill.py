@@ -72,16 +72,16 @@ class Distill(TrainingStage):
         plan = Uniform().plan(ctx.rows(self.data), None, budget)
         learner = ctx.learner(policy, self, self.loss, self.temperature, teacher)
         sampling = Sampling(self.max_tokens, self.temperature, self.top_p, self.top_k)
-        shortened = 0
+        counts = {"shortened_solutions": 0}
         with ctx.rollouts(policy, self.reward, sampling) as rollouts:
-            for step in ctx.steps(learner, plan):
+            for step in ctx.steps(learner, plan, state=[rollouts, counts]):
                 groups = rollouts.draw(step.batch)
                 samples, cut = self._samples(groups, teacher)
                 step.log(describe(groups), learner.update(samples), {"rollouts_kept": len(samples)})
-                shortened += cut
+                counts["shortened_solutions"] += cut
                 rollouts.sync()
-        ctx.log({"shortened_solutions": shortened})
-        if shortened:
+        ctx.log(counts)
+        if shortened := counts["shortened_solutions"]:
             ctx.note(f"Shortened the reference solution {shortened} times, to fit the model's context.")
         ctx.save(policy)
 

@@ -59,7 +59,7 @@ class Rlvr(TrainingStage):
         plan = self._plan(ctx, policy)
         learner = ctx.learner(policy, self, self.loss, self.temperature)
         with ctx.rollouts(policy, self.reward, Sampling(self.max_tokens, self.temperature)) as rollouts:
-            for step in ctx.steps(learner, plan):
+            for step in ctx.steps(learner, plan, state=[rollouts]):
                 groups = rollouts.draw(step.batch)
                 step.log(describe(groups), learner.update(self._samples(groups), self.updates))
                 rollouts.sync()

@@ -25,7 +25,7 @@ class Sft(TrainingStage):
         samples = ctx.samples(policy, self.data, self.max_length)
         total = self.steps * self.batch_size if self.steps else (self.epochs or 1) * len(samples)
         learner = ctx.learner(policy, self, Likelihood())
-        for step in ctx.steps(learner, batches(samples, self.batch_size, total, ctx.seed)):
+        for step in ctx.steps(learner, batches(samples, self.batch_size, total, ctx.seed), state=[]):
             step.log(learner.update(step.batch))
         ctx.save(policy)
 

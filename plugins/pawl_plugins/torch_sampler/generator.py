@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import torch
@@ -31,6 +32,12 @@ class TorchGenerator:
     def sync(self) -> None:
         if (policy := self._source.for_sampling()) is not self._policy:
             self._policy, self._decoder = policy, None
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"random": self._random.get_state()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._random.set_state(state["random"].clone())
 
     def close(self) -> None:
         self._decoder = None

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from pawl import Completion, Sampling, StageError
+from pawl import Completion, DivergenceError, Sampling
 from pawl.engine import Policy
 
 STRETCH = 256
@@ -38,7 +38,7 @@ class Drawer:
         drawn, scores = zip(*map(self._draw, self.policy.chunks(states)), strict=True)
         ids, log_probs = torch.cat(drawn).tolist(), torch.cat(scores).cpu()
         if log_probs.isnan().any():
-            raise StageError("The model's next-token probabilities are not finite. If it is in training, lower `lr`.")
+            raise DivergenceError("The model's next-token probabilities are not finite")
         for row, token, log_prob in zip(rows, ids, log_probs.tolist(), strict=True):
             if not row.finished:
                 row.completion.ids.append(token)

@@ -5,8 +5,9 @@ import math
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from random import Random
+from typing import Any
 
-from pawl import Completion, Sampling, StageError
+from pawl import Completion, DivergenceError, Sampling, StageError
 from pawl.engine import Policy, is_tied
 from pawl_plugins.vllm_sampler.messages import Batch, Engine, Request
 from pawl_plugins.vllm_sampler.weights import architecture, checkpoint_weights
@@ -52,6 +53,12 @@ class VllmGenerator:
         if self._shared.engine.sleep():
             self._shared.stamp = None
 
+    def state_dict(self) -> dict[str, Any]:
+        return {"random": self._random.getstate()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._random.setstate(state["random"])
+
     def close(self) -> None:
         self.sleep()
         gc.unfreeze()  # vLLM's start puts all objects beyond the collector's reach, the policy included.
@@ -66,7 +73,7 @@ class VllmGenerator:
         batch = Batch(requests=requests, sampling=sampling, stop_ids=stop_ids, stamp=self._load())
         for index, group in self._shared.engine.generate(batch):
             if not all(math.isfinite(sum(completion.log_probs)) for completion in group):
-                raise StageError("vLLM's log-probabilities are not finite. If the model is in training, lower `lr`.")
+                raise DivergenceError("vLLM's log-probabilities are not finite")
             yield index, group + [deepcopy(group[0]) for _ in range(counts[index] - requests[index].count)]
 
     def _request(self, prompt: Sequence[int], count: int, sampling: Sampling) -> Request:
