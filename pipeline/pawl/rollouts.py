@@ -31,8 +31,7 @@ class Rollouts:
     tally: Tally = field(default_factory=Tally)
 
     def draw(self, prompts: Sequence[Prompt], on_finished: Callable[[int], None] = lambda count: None) -> list[Group]:
-        if self.tally.failed * 2 > self.tally.counts.total() >= GRADES_TO_TRUST:
-            raise StageError(f"Most grades failed: {self.tally}. Check the reward and the gold answers.")
+        self._check_grades()
         prompt_ids = [self.renderer.prompt(prompt_messages(p.row), tools=p.row.get("tools")) for p in prompts]
         drawn: list[list[Completion]] = [[] for _ in prompts]
         with closing(Backlog(self._grade, self.thread)) as backlog:
@@ -53,6 +52,7 @@ class Rollouts:
         ]
 
     def sync(self) -> None:
+        self._check_grades()  # Before the step's snapshot, which would otherwise fail every later run.
         self.generator.sync()
         self.parity.synced()
 
@@ -63,6 +63,10 @@ class Rollouts:
         self.generator.load_state_dict(state["generator"])
         vars(self.tally).update(state["tally"])
         self.sync()
+
+    def _check_grades(self) -> None:
+        if self.tally.failed * 2 > self.tally.counts.total() >= GRADES_TO_TRUST:
+            raise StageError(f"Most grades failed: {self.tally}. Check the reward and the gold answers.")
 
     def _reply(self, prompt: Prompt, completion: Completion) -> Reply:
         return Reply(prompt.row, self.renderer.text(completion.ids), completion.cut_off, completion.ids)

@@ -20,7 +20,7 @@ def test_a_sound_pipeline_is_sized_up_without_reading_its_weights(pawl, pipeline
     assert report["ok"]
     assert {name: each["rows"] for name, each in report["data"].items()} == {"train": 20, "dev": 10}
     assert [(gate["metric"], gate["items"]) for gate in report["gates"]] == [("task", 10)]
-    assert (report["resources"]["parameters"], report["resources"]["disk"]) == (parameters, (3 + 9) * 4 * parameters)
+    assert (report["resources"]["parameters"], report["resources"]["disk"]) == (parameters, (3 + 12) * 4 * parameters)
     assert "is reliably rolled back" in lines(report, "warning")[0]
     assert "Ready to run." in pawl("check", "pipeline.yaml")
 

@@ -112,7 +112,7 @@ def test_noise_alone_raises_no_alarm():
     for _ in range(20):
         history = []
         for _ in range(300):
-            reward = noise.choice([0, 0, 0.125, 0.5, 1])
+            reward = noise.betavariate(0.3, 1)
             history.append({"loss": noise.lognormvariate(0, 1.5), "reward": reward, "entropy": noise.expovariate(1)})
             assert diagnose(history) is None
 

@@ -2,7 +2,9 @@ import random
 import resource
 import signal
 import zipfile
+from collections import deque
 from datetime import timedelta
+from typing import ClassVar
 
 import numpy as np
 import pytest
@@ -11,11 +13,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tiny
-from pawl import StageError, TrainingStage, batches
+from pawl import Reward, StageError, TrainingStage, batches
 from pawl.divergence import LOOK_BACK, SUSTAINED
 from pawl.store.snapshots import Snapshots
+from pawl.store.workspace import Workspace
 from pawl.worker.events import Progress
 from pawl_plugins.losses import Likelihood
+from pawl_plugins.stages.profile import Difficulty
 from resuming import Trial, timeless
 
 ROWS = tiny.copy_rows("abcdefghij")
@@ -38,6 +42,7 @@ def trial(tmp_path, bench, unsure):
         (SAMPLED | {"uses": "rlvr"}, "bf16"),
         (SAMPLED | {"uses": "rlvr", "lora": {}, "updates": 2, "loss": {"uses": "ppo", "kl": 0.1}}, "fp32"),
         (SAMPLED | {"uses": "distill"}, "fp32"),
+        (SAMPLED | {"uses": "rlvr", "compile": True}, "fp32"),
     ],
 )
 def test_a_resumed_stage_ends_as_an_unbroken_one(trial, stage, precision):
@@ -75,6 +80,83 @@ def test_a_plugin_resumes_only_if_it_declares_its_state(trial, declares, step, r
     assert trial.notices[-1:] == ([f"Resumed after step {resumed}."] if resumed else [])
 
 
+def test_taking_the_first_loop_again_keeps_the_seconds_snapshots(trial):
+    trial = trial(Restless(data="rows", lr=1e-3), every=1)
+    trial.start(until=8)
+    trial.snapshots.path(1).unlink()
+    trial.start()
+    assert trial.notices == ["Resumed after step 7."]
+
+
+def test_state_that_could_not_be_read_back_is_refused_when_it_is_written(trial):
+    class Queueing(Restless):
+        def run(self, ctx):
+            list(ctx.steps(ctx.learner(ctx.load_policy(), self, Likelihood()), [0] * 3, [{"latest": deque()}]))
+
+    with pytest.raises(StageError, match=r"holds a collections\.deque"):
+        trial(Queueing(data="rows", lr=1e-3)).start()
+
+
+def snapshots_at_sigterm(trial):
+    """When the loop passes the signal on."""
+    found = []
+    usual = signal.signal(signal.SIGTERM, lambda *_: found.extend(trial.snapshots.steps()))
+    try:
+        with pytest.raises(SystemExit):
+            trial.start()
+    finally:
+        signal.signal(signal.SIGTERM, usual)
+    return found
+
+
+class Fickle(Reward):
+    uses = "fickle"
+    calls: ClassVar = []
+    on_call: ClassVar = {}
+
+    def score(self, rows, completions):
+        self.calls.append(len(completions))
+        self.on_call.get(len(self.calls), lambda: None)()
+        return [None if "down" in self.on_call else float(i % 3 == 0) for i in range(len(completions))]
+
+
+@pytest.fixture
+def fickle(trial):
+    Fickle.calls.clear()
+    Fickle.on_call.clear()
+    return trial(SAMPLED | {"uses": "rlvr", "reward": Fickle(), "steps": 6}, every=1)
+
+
+def test_a_resumed_stage_does_not_profile_again(fickle, tmp_path):
+    store = Workspace(tmp_path).artifacts
+    with store.draft() as draft:
+        Difficulty(checkpoint="", options={}, fingerprint="", samples=4, histogram=[0] * 5, pass_rates=[]).write(draft)
+        fickle.job = fickle.job.model_copy(update={"artifacts": {"profile": store.publish(draft)}})
+    unbroken = fickle.unbroken()
+    Fickle.calls.clear()
+    resumed = fickle.broken_at(3)
+    assert Fickle.calls.count(4 * len(ROWS)) == 1
+    assert (resumed.notes, resumed.figures, resumed.artifacts) == (unbroken.notes, unbroken.figures, unbroken.artifacts)
+
+
+def test_a_stage_goes_on_once_its_reward_is_repaired(fickle):
+    Fickle.on_call[2] = lambda: Fickle.on_call.update(down=True)
+    with pytest.raises(StageError, match="Most grades failed"):
+        fickle.start()
+    Fickle.on_call.clear()
+    assert fickle.start().checkpoint
+    assert fickle.notices == ["Resumed after step 3."]
+
+
+def test_a_step_that_lost_grades_to_a_shutdown_is_not_kept(fickle):
+    def end_grader():
+        signal.raise_signal(signal.SIGTERM)
+        raise EOFError
+
+    Fickle.on_call.update({3: end_grader, 4: end_grader})
+    assert snapshots_at_sigterm(fickle)[-1] == 2
+
+
 def truncated(path):
     return path.read_bytes()[:5000]
 
@@ -95,7 +177,7 @@ def test_a_damaged_snapshot_gives_way_to_the_one_before(trial, damaged):
     trial.start(until=5)
     trial.snapshots.path(4).write_bytes(damaged(trial.snapshots.path(4)))
     assert trial.start().checkpoint == unbroken
-    assert trial.notices == ["The snapshot of step 4 cannot be read (BadZipFile). Removed it.", "Resumed after step 2."]
+    assert trial.notices == ["The snapshot of step 4 is damaged. Removed it.", "Resumed after step 2."]
 
 
 def test_a_write_that_fails_leaves_the_earlier_snapshot(trial):
@@ -132,14 +214,7 @@ def test_sigterm_ends_the_step_and_takes_a_snapshot_first(trial):
             for step in ctx.steps(learner, batches(ctx.samples(policy, self.data), 2, 8, 0), []):
                 learner.update(step.batch)
 
-    trial, found = trial(Stopped(data="rows", lr=1e-3), every=100), []
-    usual = signal.signal(signal.SIGTERM, lambda *_: found.append(trial.snapshots.steps()))
-    try:
-        with pytest.raises(SystemExit):
-            trial.start()
-    finally:
-        signal.signal(signal.SIGTERM, usual)
-    assert found == [[1]]
+    assert snapshots_at_sigterm(trial(Stopped(data="rows", lr=1e-3), every=100)) == [1]
 
 
 @settings(derandomize=True, deadline=None, max_examples=30)

@@ -41,7 +41,8 @@ def test_reward_rises(bench, unsure, run, sampler, options):
 
 def test_a_resumed_stage_ends_as_an_unbroken_one(tmp_path, bench, unsure, local):
     trial = Trial.of(tmp_path, bench.path(unsure), RLVR | {"steps": 6}, ROWS, sampler=local)
-    assert trial.broken_at(3).checkpoint == trial.unbroken().checkpoint
+    assert trial.unbroken().checkpoint == trial.broken_at(3).checkpoint
+    assert trial.notices == ["Resumed after step 2."]
 
 
 def test_distill_runs_with_its_top_p_and_top_k(run, local):

@@ -17,8 +17,8 @@ from pawl.worker.setup import Platform
 
 RUNTIME_BYTES = 2**30
 """Python, torch and the device's own libraries."""
-SNAPSHOT_COPIES = 9
-"""Two snapshots and a draft, each of the weights and AdamW's two moments."""
+SNAPSHOT_COPIES = 12
+"""Three snapshots and a draft, each of the weights and AdamW's two moments."""
 
 
 class Resources(BaseModel, frozen=True):

@@ -1,21 +1,20 @@
 """Writes a training loop's state when it is due or the worker is told to stop, and reads it back."""
 
-import random
+import os
 import signal
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
-from pickle import UnpicklingError
 from typing import Any, Self
 from zipfile import BadZipFile, ZipFile
 
-import numpy as np
 import torch
 
+from pawl.engine.states import Part, RandomState, stateful
 from pawl.errors import StageError
-from pawl.samples import Stateful
 from pawl.store.snapshots import Snapshots
 from pawl.worker.events import Emit, Notice
 
@@ -25,48 +24,58 @@ TRAINING_PER_WRITING = 25
 
 class Keeper:
     def __init__(
-        self, snapshots: Snapshots, every: int | timedelta, parts: Sequence[Stateful | dict[str, Any]]
+        self, snapshots: Snapshots, every: int | timedelta, parts: Sequence[Part], failed_grades: Callable[[], int]
     ) -> None:
         self._snapshots = snapshots
         self._every = every
-        self._parts = [_RandomState(), *(_Entries(part) if isinstance(part, dict) else part for part in parts)]
+        self._parts = [*map(stateful, parts), RandomState()]  # Last, since loading another part may draw from it.
+        self._failed_grades = failed_grades
         self._written_at, self._writing_seconds = time.monotonic(), 0.0
         self._background = ThreadPoolExecutor(1)
         self._publishing: Future[None] | None = None
-        self._stopping = False
+        self._failed_at_signal: int | None = None
         self._state()  # A part that has none should fail now, and not after ten minutes of training.
 
     def __enter__(self) -> Self:
-        self._usual_handler = signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_stopping", True))
+        self._pid, self._usual_handler = os.getpid(), signal.signal(signal.SIGTERM, self._on_signal)
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._background.shutdown()
         signal.signal(signal.SIGTERM, self._usual_handler)
-        if self._stopping:
+        if self._failed_at_signal is not None and not isinstance(error, Exception):
             signal.raise_signal(signal.SIGTERM)
 
     def restore(self, steps: range, emit: Emit) -> int | None:
         """Load the newest sound snapshot among `steps`, and return its step."""
         for step in (step for step in reversed(self._snapshots.steps()) if step in steps):
-            try:
-                state = _read(self._snapshots.path(step))
-            except (BadZipFile, EOFError, OSError, RuntimeError, UnpicklingError, ValueError) as error:
-                emit(Notice(text=f"The snapshot of step {step} cannot be read ({type(error).__name__}). Removed it."))
-                self._snapshots.path(step).unlink()
-                continue
-            emit(Notice(text=f"Resumed after step {step}."))
-            # The random state last, since loading another part may draw from it.
-            for part, its in [*zip(self._parts[1:], state[1:], strict=True), (self._parts[0], state[0])]:
-                part.load_state_dict(its)
-            return step
+            if _is_whole(path := self._snapshots.path(step)):
+                emit(Notice(text=f"Resumed after step {step}."))
+                state = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+                for part, its in zip(self._parts, state, strict=True):
+                    part.load_state_dict(its)
+                return step
+            emit(Notice(text=f"The snapshot of step {step} is damaged. Removed it."))
+            path.unlink()
         return None
 
     def after(self, step: int, last: bool) -> None:
-        if (stopping := self._stopping) or (not last and self._is_due(step)):
-            self._write(step)
-        if stopping:
+        if self._failed_at_signal is not None:
+            # A shutdown ends graders too, and a step that lost grades to it is not worth keeping.
+            if self._failed_grades() == self._failed_at_signal:
+                self._write(step)
+                with self._explaining(step):
+                    self._wait()
             raise SystemExit
+        if not last and self._is_due(step):
+            self._write(step)
+
+    def _on_signal(self, *_: object) -> None:
+        if os.getpid() != self._pid:  # A plugin forked, and its child must still end when told to.
+            signal.signal(signal.SIGTERM, self._usual_handler)
+            signal.raise_signal(signal.SIGTERM)
+        elif self._failed_at_signal is None:
+            self._failed_at_signal = self._failed_grades()
 
     def _is_due(self, step: int) -> bool:
         if isinstance(self._every, int):
@@ -77,54 +86,39 @@ class Keeper:
     def _write(self, step: int) -> None:
         """Training waits for a copy into the page cache, and not for the disk."""
         started, draft = time.monotonic(), self._snapshots.draft
-        try:
-            if self._publishing:
-                self._publishing.result()
+        with self._explaining(step):
+            self._wait()
             draft.parent.mkdir(parents=True, exist_ok=True)
             with draft.open("wb") as file:
                 torch.save(self._state(), file)
-        except (OSError, RuntimeError) as error:
-            draft.unlink(missing_ok=True)
-            raise StageError(
-                f"The snapshot of step {step} cannot be written: {error.__context__ or error}. "
-                f"Make room on the disk of {draft.parent}, and run again to go on from the one before."
-            ) from error
+        if strange := torch.serialization.get_unsafe_globals_in_checkpoint(draft):
+            raise StageError(f"The loop's `state` holds a {min(strange)}. Use tensors and Python's plain types.")
         self._publishing = self._background.submit(self._snapshots.publish, step)
         self._written_at = time.monotonic()
         self._writing_seconds = self._written_at - started
+
+    def _wait(self) -> None:
+        if self._publishing:
+            self._publishing.result()
+
+    @contextmanager
+    def _explaining(self, step: int) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, RuntimeError) as error:
+            self._snapshots.draft.unlink(missing_ok=True)
+            raise StageError(
+                f"The snapshot of step {step} cannot be written: {error.__context__ or error}. "
+                f"Make room on the disk of {self._snapshots.draft.parent}, and run again to go on from the one before."
+            ) from error
 
     def _state(self) -> list[Any]:
         return [part.state_dict() for part in self._parts]
 
 
-def _read(path: Path) -> Any:
-    with ZipFile(path) as archive:  # torch writes checksums, but does not read them.
-        if damaged := archive.testzip():
-            raise BadZipFile(damaged)
-    return torch.load(path, map_location="cpu", weights_only=True, mmap=True)
-
-
-class _Entries:
-    def __init__(self, entries: dict[str, Any]) -> None:
-        self._entries = entries
-
-    def state_dict(self) -> dict[str, Any]:
-        return dict(self._entries)
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._entries.clear()
-        self._entries.update(state)
-
-
-class _RandomState:
-    def state_dict(self) -> dict[str, Any]:
-        numpy = [part.tolist() if isinstance(part, np.ndarray) else part for part in np.random.get_state()]
-        cuda = torch.cuda.get_rng_state() if torch.cuda.is_initialized() else None
-        return {"python": random.getstate(), "numpy": tuple(numpy), "torch": torch.get_rng_state(), "cuda": cuda}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        random.setstate(state["python"])
-        np.random.set_state(state["numpy"])
-        torch.set_rng_state(state["torch"].clone())
-        if state["cuda"] is not None:
-            torch.cuda.set_rng_state(state["cuda"].clone())
+def _is_whole(path: Path) -> bool:
+    try:
+        with ZipFile(path) as archive:  # torch writes checksums, but does not read them.
+            return archive.testzip() is None
+    except (BadZipFile, EOFError, RuntimeError, ValueError):
+        return False

@@ -68,11 +68,16 @@ class Learner:
             "optimizer": self._optimizer.state_dict(),
             "updates": self.updates,
             "first_tokens": self._first_tokens,
+            "budgets": (self._policy.micro_batch_tokens, self._policy.activation_tokens),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if state["first_tokens"]:
             self._prepare(state["first_tokens"])
+            # Those were found with the sampler's cache in place, and these perhaps on a smaller machine.
+            policy, (micro_batch_tokens, activation_tokens) = self._policy, state["budgets"]
+            policy.micro_batch_tokens = min(policy.micro_batch_tokens, micro_batch_tokens)
+            policy.activation_tokens = min(policy.activation_tokens, activation_tokens)
         for weight, saved in zip(self._weights, state["weights"], strict=True):
             weight.detach().copy_(saved)
         for moments in state["optimizer"]["state"].values():

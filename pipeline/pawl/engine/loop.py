@@ -1,17 +1,18 @@
 """The step loop that all training stages share. It owns the rate, progress, step metrics, resuming and rewinding."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from pawl.divergence import LOOK_BACK, RATE_FACTOR, SUSTAINED, WATCHED, Rewind, diagnose
 from pawl.engine.keeper import Keeper
 from pawl.engine.learner import Learner
+from pawl.engine.states import Part
 from pawl.errors import DivergenceError, StageError
-from pawl.samples import Stateful
 from pawl.store.snapshots import Snapshots
 from pawl.worker.events import Emit, Notice, Progress, StepMetrics
 
@@ -31,10 +32,12 @@ class Step(Generic[Batch]):
 class Loop:
     """Of one pass through a stage's `run`. Steps count from 1, and on through any further call of `steps`."""
 
-    def __init__(self, snapshots: Snapshots, snapshot_every: int | timedelta, emit: Emit) -> None:
+    def __init__(
+        self, snapshots: Snapshots, snapshot_every: int | timedelta, emit: Emit, failed_grades: Callable[[], int]
+    ) -> None:
         self.rewinds = snapshots.rewinds()
         self._snapshots = snapshots
-        self._snapshot_every = snapshot_every
+        self._keeper = partial(Keeper, snapshots, snapshot_every, failed_grades=failed_grades)
         self._emit = emit
         self._numbers = range(1, 1)
         self._suspect: int | None = None
@@ -42,13 +45,11 @@ class Loop:
         self._allowed_rewinds = 0
         self._keeping = ExitStack()
 
-    def steps(
-        self, learner: Learner, batches: Sequence[Batch], state: Sequence[Stateful | dict[str, Any]] | None
-    ) -> Iterator[Step[Batch]]:
+    def steps(self, learner: Learner, batches: Sequence[Batch], state: Sequence[Part] | None) -> Iterator[Step[Batch]]:
         self._numbers = numbers = range(self._numbers.stop, self._numbers.stop + len(batches))
         self._allowed_rewinds, learner.planned_steps = learner.options.rewinds, len(batches)
         watched: dict[str, Any] = {"steps": []}
-        keeper = None if state is None else Keeper(self._snapshots, self._snapshot_every, [learner, watched, *state])
+        keeper = None if state is None else self._keeper([learner, watched, *state])
         with self._keeping:
             resumed = self._keeping.enter_context(keeper).restore(numbers, self._emit) if keeper else None
             first = numbers.index(resumed) + 1 if resumed else 0

@@ -202,6 +202,7 @@ class Policy:
         if not replica.differs_from(self):
             return self
         if self._replica is None or not self._replica.is_built_like(self):
+            self._replica = None  # Unless a sampler still holds it, that frees the old copy first.
             self._replica = replica.Replica(self)
         return self._replica.refreshed(self)
 

@@ -29,7 +29,7 @@ class Snapshots:
         atomic.flush([self.draft])
         self.draft.replace(self.path(step))
         # A rewind needs one from before any fault that has yet to show, and the next to grow that old.
-        steps = self.steps()
+        steps = [each for each in self.steps() if each <= step]  # Any others are of a later loop.
         old = [each for each in steps if each <= step - SUSTAINED - LOOK_BACK]
         for each in {*steps} - {step, *old[-1:], steps[len(old)]}:
             self.path(each).unlink()
@@ -49,6 +49,14 @@ class Snapshots:
             if step > rewind.kept:
                 self.path(step).unlink()
         atomic.write_text(self._folder / "rewinds.json", _REWINDS.dump_json([*self.rewinds(), rewind]).decode())
+
+    def recall(self, name: str) -> str | None:
+        """What the snapshots and rewinds rest on. With neither, the stage starts afresh."""
+        path = self._folder / f"{name}.txt"
+        return path.read_text(encoding="utf-8") if path.exists() and (self.steps() or self.rewinds()) else None
+
+    def keep(self, name: str, text: str) -> None:
+        atomic.write_text(self._folder / f"{name}.txt", text)
 
     def clear(self) -> None:
         for step in self.steps():  # None may outlast the rewinds that it was made under.

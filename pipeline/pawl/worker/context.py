@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
@@ -23,17 +23,18 @@ from pawl.grades import Tally, grading
 from pawl.parity import Parity
 from pawl.results import Outcome
 from pawl.rollouts import Rollouts
-from pawl.samples import Group, Prompt, Sample, Sampling, Stateful
+from pawl.samples import Group, Prompt, Sample, Sampling
 from pawl.store.rows import DataSet
 from pawl.store.snapshots import Snapshots
 from pawl.store.workspace import Workspace
 from pawl.worker.events import Emit, StepMetrics, progress
 from pawl.worker.jobs import StageJob
-from pawl.worker.record import StageRecord
+from pawl.worker.record import Once, StageRecord
 from pawl.worker.setup import Setup
 
 if TYPE_CHECKING:
     from pawl.engine import Learner, Policy, Step
+    from pawl.engine.states import Part
 
 Item = TypeVar("Item")
 
@@ -145,7 +146,8 @@ class StageContext(Context):
         self._job = job
         self._scratch = scratch
         self._record, self._outcome = record, record.outcome
-        self._loop = Loop(snapshots, job.snapshot_every, self._emit)
+        self._loop = Loop(snapshots, job.snapshot_every, self._emit, lambda: self.grades.transient)
+        self._snapshots = snapshots
 
     @property
     def grades(self) -> Tally:
@@ -195,10 +197,23 @@ class StageContext(Context):
         return Learner(policy, options, Objective(loss, reference, temperature))
 
     def steps(
-        self, learner: Learner, batches: Sequence[Item], state: Sequence[Stateful | dict[str, Any]] | None = None
+        self, learner: Learner, batches: Sequence[Item], state: Sequence[Part] | None = None
     ) -> Iterator[Step[Item]]:
         """`state` is all else that one step hands to the next. Without it, the loop takes no snapshots."""
         return self._loop.steps(learner, batches, None if state is None else [self._record, *state])
+
+    def once(self, name: str, compute: Callable[[], str]) -> str:
+        """For work before the loop that is slow, or may not repeat. A resumed stage gets the first result."""
+        earlier = len(self._tallies)
+        if (recalled := self._snapshots.recall(name)) is not None:
+            found = Once.model_validate_json(recalled)
+            self._record.load_state_dict(found.record)
+            self._tallies.append(found.grades)
+        else:
+            text = compute()
+            found = Once(text=text, record=self._record.state_dict(), grades=sum(self._tallies[earlier:], Tally()))
+            self._snapshots.keep(name, found.model_dump_json())
+        return found.text
 
     def save(self, policy: Policy) -> None:
         """Offer the policy as this stage's candidate, after the health checks."""

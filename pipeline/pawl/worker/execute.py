@@ -1,13 +1,11 @@
 """Does a job. This is all of a worker but its process."""
 
-import gc
-
 from pawl.errors import DivergenceError, StageError
 from pawl.results import Outcome
 from pawl.store.workspace import Workspace
 from pawl.worker.context import Context, StageContext
 from pawl.worker.events import Emit, Finished
-from pawl.worker.hardware import detect
+from pawl.worker.hardware import detect, release_memory
 from pawl.worker.inspection import inspect
 from pawl.worker.jobs import DetectJob, InspectJob, Job, MeasureJob, StageJob
 
@@ -22,7 +20,7 @@ def execute(job: Job, emit: Emit) -> Finished:
         return Finished()
     key = job.key()
     while (outcome := _run_stage(job, key, emit)) is None:
-        gc.collect()  # The model that diverged must make room.
+        release_memory()
     return Finished(outcome=outcome, key=key)
 
 

@@ -1,5 +1,7 @@
 """Which device a worker uses, at what precision it computes, and how it shares out the memory."""
 
+import ctypes
+import gc
 from importlib.metadata import version
 
 import psutil
@@ -26,6 +28,13 @@ def free_memory(device: str) -> int:
         return torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
     # The allocator keeps what was freed, so this errs low.
     return psutil.virtual_memory().available
+
+
+def release_memory() -> None:
+    """So that `free_memory` counts what a discarded model held."""
+    gc.collect()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def key_value_budget(device: str) -> int:

@@ -16,9 +16,10 @@ from pawl.worker.events import EVENT, Emit, Event, Failed, Finished
 from pawl.worker.forks import Fork, Template
 from pawl.worker.jobs import Request
 
+warn = logging.getLogger(__name__).warning
 POLL_SECONDS = 0.05
-STOP_SECONDS = 300
-"""For a worker to finish its step and write a snapshot."""
+STOP_SECONDS, OVERTIME_SECONDS = 300, 30
+"""For a worker to finish its step and write a snapshot: when the run is interrupted, and after a timeout."""
 WORKER_DEFAULTS = {
     # glibc otherwise returns each large tensor to the kernel, and faults its pages in again at the next step.
     "MALLOC_MMAP_MAX_": "0",
@@ -49,7 +50,7 @@ class Launcher:
                 child("pawl.worker", [str(folder)], log, WORKER_DEFAULTS, cwd=self._cwd)
             )
             try:
-                for event in _follow(events, worker, deadline):
+                for event in _follow(events, worker, deadline, log):
                     if isinstance(event, Failed):
                         raise StageError(event.reason)
                     if isinstance(event, Finished):
@@ -57,7 +58,7 @@ class Launcher:
                     on_event(event)
             except BaseException as error:
                 if not isinstance(error, StageError):
-                    _stop(worker)
+                    _stop(worker, STOP_SECONDS, log)
                 raise
             status = worker.wait()
         if status >= 0:
@@ -66,18 +67,19 @@ class Launcher:
         raise WorkerKilledError(f"The worker was killed by signal {-status}.{hint}")
 
 
-def _stop(worker: Fork | Popen[bytes]) -> None:
-    """The run is interrupted. A worker ends at once, unless it is training."""
+def _stop(worker: Fork | Popen[bytes], seconds: float, log: Path) -> None:
+    """A worker ends at once, unless it is training."""
     with suppress(ProcessLookupError, StageError, TimeoutExpired):
         os.kill(worker.pid, signal.SIGTERM)
         try:
             worker.wait(1)
         except TimeoutExpired:
-            logging.getLogger(__name__).warning("Stopping after this step, with a snapshot. Ctrl-C stops now.")
-            worker.wait(STOP_SECONDS)
+            warn("Stopping after this step, with a snapshot. Ctrl-C stops now.")
+            if worker.wait(seconds) != -signal.SIGTERM:
+                warn("The worker failed before its snapshot. See %s.", log)
 
 
-def _follow(events: Path, worker: Fork | Popen[bytes], deadline: float) -> Iterator[Event]:
+def _follow(events: Path, worker: Fork | Popen[bytes], deadline: float, log: Path) -> Iterator[Event]:
     unfinished, alive = b"", True
     with events.open("rb") as file:
         while alive:
@@ -87,4 +89,5 @@ def _follow(events: Path, worker: Fork | Popen[bytes], deadline: float) -> Itera
             *lines, unfinished = (unfinished + file.read()).split(b"\n")
             yield from map(EVENT.validate_json, lines)
             if alive and time.monotonic() > deadline:
+                _stop(worker, OVERTIME_SECONDS, log)
                 raise StageError("The attempt ran past its `timeout`. Raise that, and run again to resume.")

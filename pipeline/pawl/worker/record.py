@@ -2,8 +2,19 @@
 
 from typing import Any
 
+from pydantic import BaseModel
+
+from pawl.grades import Tally
 from pawl.results import Outcome
 from pawl.worker.events import Emit, Event, StepMetrics
+
+
+class Once(BaseModel):
+    """The result of `ctx.once`, with what was reported on the way to it."""
+
+    text: str
+    record: dict[str, Any]
+    grades: Tally
 
 
 class StageRecord:

@@ -60,7 +60,7 @@ class Profile(Stage):
     temperature: PositiveFloat = 1.0
 
     def run(self, ctx: StageContext) -> None:
-        self.measure(ctx, ctx.load_policy(frozen=True))
+        self.measure(ctx, ctx.load_policy(frozen=True)).write(ctx.new_artifact(ARTIFACT))
 
     def fingerprint(self, ctx: StageContext) -> str:
         return ctx.fingerprint(self.data, self.reward, self.max_tokens, self.temperature)
@@ -84,7 +84,6 @@ class Profile(Stage):
             histogram=[solved.count(times) for times in range(self.samples + 1)],
             pass_rates=[rates[repr(row)] for row in rows],
         )
-        difficulty.write(ctx.new_artifact(ARTIFACT))
         ctx.log({f"profile/{name}": value for name, value in describe(groups).items()})
         ctx.note(f"Prompts solved 0 to {self.samples} times: {', '.join(map(str, difficulty.histogram))}.")
         return difficulty

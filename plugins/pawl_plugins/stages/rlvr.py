@@ -90,7 +90,9 @@ class Rlvr(TrainingStage):
         profile = Profile(samples=difficulty.samples, **shared)
         if difficulty.fingerprint != profile.fingerprint(ctx):
             ctx.note("Profiled again: the profile was of other weights, data, reward or sampling settings.")
-            difficulty = profile.measure(ctx, policy)
+            measured = ctx.once(ARTIFACT, lambda: profile.measure(ctx, policy).model_dump_json())
+            difficulty = Difficulty.model_validate_json(measured)
+            difficulty.write(ctx.new_artifact(ARTIFACT))
         return difficulty.pass_rates
 
     @field_validator("loss")
