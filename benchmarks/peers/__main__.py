@@ -104,7 +104,8 @@ def main() -> None:
     with TemporaryDirectory() as scratch:
         for name in arguments.workloads or (GPU if platform.device == "cuda" else CPU):
             workload = replace(WORKLOADS[name], steps=arguments.steps or WORKLOADS[name].steps)
-            model, rows = inputs.model_folder(workload.model, Path(scratch)), inputs.rows(workload, arguments.seed)
+            model = inputs.model_folder(workload.model, Path(scratch), platform.device)
+            rows = inputs.rows(workload, arguments.seed)
             trial = Trial(workload=workload, platform=platform, model=model, rows=rows, scratch=Path(scratch))
             print(f"\n{name}\n\n{HEADER}", flush=True)
             for line in table(trial, arguments, machine_rate):

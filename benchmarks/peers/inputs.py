@@ -26,13 +26,16 @@ TEMPLATE = (
 )
 
 
-def model_folder(model: str, scratch: Path) -> Path:
+def model_folder(model: str, scratch: Path, device: str) -> Path:
     if model not in SHAPES:
         return download(model)
     if not (folder := scratch / model).exists():
         config = AutoConfig.for_model(**SHAPES[model], tie_word_embeddings=True, eos_token_id=0)
         torch.manual_seed(0)
-        AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+        with torch.device(device):
+            built = AutoModelForCausalLM.from_config(config)
+        built.cpu().save_pretrained(folder)
+        torch.cuda.empty_cache()
         words = [*MARKS, *(f"w{number}" for number in range(config.vocab_size - len(MARKS)))]
         backend = Tokenizer(models.WordLevel({word: index for index, word in enumerate(words)}, "<unk>"))
         backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()

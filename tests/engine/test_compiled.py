@@ -11,6 +11,7 @@ from pawl.engine import Learner, Objective, accumulate, blocks
 from pawl_plugins.losses import Divergence, Likelihood
 from pawl_plugins.stages.sft import Sft
 from pawl_plugins.torch_sampler import TorchSampler
+from pawl_plugins.torch_sampler import generator as generator_module
 
 TOLERANCE = {"fp32": 1e-4, "bf16": 4e-2}
 
@@ -46,15 +47,21 @@ def test_gradients_are_those_of_an_uncompiled_policy(model_folder, architecture,
     assert 0 < (found[1] - found[0]).norm() / found[0].norm() < TOLERANCE[precision]
 
 
-def test_the_sampler_follows_the_weights_and_compiles_once(model_folder):
-    policy = tiny.policy(model_folder("mistral"))
+@pytest.mark.parametrize(
+    ("sharing", "precision", "tolerance"),
+    [({"cpu"}, "fp32", 1e-4), (set(), "bf16", 0.15)],
+    ids=["the device's own decoder", "the GPU's decoder"],
+)
+def test_the_sampler_follows_the_weights_and_compiles_once(model_folder, monkeypatch, sharing, precision, tolerance):
+    monkeypatch.setattr(generator_module, "SHARING_DEVICES", sharing)
+    policy = tiny.policy(model_folder("mistral"), precision)
     policy.model.generation_config.eos_token_id, policy.compiled = list(range(20, 24)), True
     generator, prompts = TorchSampler(max_rows=7).start(policy, 0), [[1, *range(10, 10 + n)] for n in (3, 20, 9)]
     for counts in ([5, 4, 3], [2, 6, 2]):
         for prompt, group in zip(prompts, tiny.draw(generator, prompts, counts, Sampling(50)), strict=True):
             for completion in group:
                 expected = tiny.plain_chosen(policy.model, Sample.of(prompt, completion.ids))
-                assert completion.log_probs == pytest.approx(expected.tolist(), abs=1e-4)
+                assert completion.log_probs == pytest.approx(expected.tolist(), abs=tolerance)
         for weight in policy.model.parameters():
             weight.data += torch.randn_like(weight) * 0.05
         generator.sync()

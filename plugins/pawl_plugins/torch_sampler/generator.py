@@ -75,15 +75,16 @@ class TorchGenerator:
         itemsize = 4 if device == "cpu" else self._policy.dtype.itemsize
         fitting = key_value_budget(device) // (capacity * shape.numbers_per_token * itemsize)
         size = min(len(rows), self._max_rows or min(MAX_ROWS[device], max(1, fitting)))
+        source, likely_tokens = self._source, sum(row.limit for row in rows) / 2
+        # In training, the learner decides.
+        training = any(weight.requires_grad for weight in source.model.parameters())
+        compiled = source.compiled or (not training and source.repays_compiling(likely_tokens))
         if device in SHARING_DEVICES:
-            source, likely_tokens = self._source, sum(row.limit for row in rows) / 2
-            # In training, the learner decides.
-            training = any(weight.requires_grad for weight in source.model.parameters())
-            compiled = source.compiled or (not training and source.repays_compiling(likely_tokens))
             return SharingDecoder(self._policy, shape, size, compiled)
         if old is None or old.capacity < capacity or old.rows < size:
             old = self._decoder = None  # Free the old cache first.
             old = self._decoder = GraphDecoder(self._policy, shape, size, capacity)
+        old.compiled = compiled
         return old
 
 
