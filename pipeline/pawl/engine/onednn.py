@@ -1,6 +1,6 @@
 """Linear layers on x86 CPUs through oneDNN, which torch itself uses only for bf16 and never prepacks for.
 
-MKL, the default for fp32, runs at half its speed on AMD processors.
+MKL, the default for fp32, leaves AVX-512 unused on AMD processors. Without AVX-512 it is the faster, given many rows.
 """
 
 import platform
@@ -15,6 +15,10 @@ from torch import Tensor, nn
 def serves(device: torch.device, dtype: torch.dtype) -> bool:
     usable = device.type == "cpu" and platform.machine() == "x86_64" and torch.backends.mkldnn.is_available()
     return usable and (dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported())
+
+
+def beats_mkl(device: torch.device) -> bool:
+    return serves(device, torch.float32) and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def is_plain(layer: nn.Module) -> bool:

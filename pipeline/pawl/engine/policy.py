@@ -45,7 +45,7 @@ def load_model(folder: Path, device: torch.device) -> Any:
         raise StageError(f"{folder} lacks weights such as {missing[0]}. Name a whole causal language model.")
     if getattr(model.config.get_text_config(), "attn_logit_softcapping", None):
         model.set_attn_implementation("eager")  # SDPA ignores the cap in some versions.
-    if onednn.serves(device, torch.float32):
+    if onednn.beats_mkl(device):
         onednn.accelerate(model)
     # Dropout stays off in training too, or the learner would disagree with the sampler.
     return model.to(device).eval()
