@@ -22,6 +22,12 @@ def _trl(name: str, runner: str, rows: int, best: bool = False, compiled: bool =
     return Contender(label, f"with_trl:{runner}", settings, needs_vllm="use_vllm" in arguments, best=best)
 
 
+def _by_tokens(tokens: int, compiled: bool, best: bool) -> Contender:
+    """For rows of known length, so that one setting suits short and long ones."""
+    label = f"TRL, {tokens:,} tokens at a time{', compiled' * compiled}"
+    return Contender(label, "with_trl:sft", {"tokens": tokens, "compiled": compiled}, best=best)
+
+
 def _pawl(runner: str) -> list[Contender]:
     """A stage compiles by itself if it is long, and these are short."""
     return [
@@ -82,11 +88,14 @@ CPU = {
 GPU = {
     "sft": [
         *_pawl("train"),
-        *(_trl("TRL", "sft", rows, best=True, compiled=each) for rows in (1, 2, 16, 32) for each in (False, True)),
+        _by_tokens(16384, compiled=False, best=False),
+        *(_by_tokens(tokens, compiled=True, best=tokens == 16384) for tokens in (8192, 16384, 32768)),
     ],
     "rlvr": [
         *_pawl("train"),
         _trl("TRL", "grpo", 32, best=True),
+        _trl("TRL", "grpo", 32, compiled=True),
+        _trl("TRL static cache", "grpo", 32, cache_implementation="static"),
         _trl("TRL continuous batching", "grpo", 32, best=True, use_transformers_continuous_batching=True),
         Contender(
             "Pawl with vLLM", "with_pawl:train", {"compile": True, "sampler": "vllm"}, needs_vllm=True, best=True

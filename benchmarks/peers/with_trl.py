@@ -1,6 +1,7 @@
 """TRL's trainers and `transformers.Trainer`, with fp32 master weights as Pawl has."""
 
 import time
+from functools import partial
 from typing import Any
 
 import torch
@@ -40,6 +41,7 @@ def grpo(trial: Trial) -> list[Step]:
     def grade(completions: list[Any], answer: list[str], **_: Any) -> list[float | None]:
         return reward.score([{"answer": gold} for gold in answer], [each[0]["content"] for each in completions])
 
+    _match_vllm_precision(trial)
     arguments = trl.GRPOConfig(**_arguments(trial), **_sampling(trial), epsilon_high=0.28)
     return _on_policy(trial, trl.GRPOTrainer(_model(trial), grade, arguments, _prompts(trial), **_tokenizer(trial)))
 
@@ -47,6 +49,7 @@ def grpo(trial: Trial) -> list[Step]:
 def sdft(trial: Trial) -> list[Step]:
     from trl.experimental.sdft import SDFTConfig, SDFTTrainer
 
+    _match_vllm_precision(trial)
     ours = Distill(data="rows", correct_only=False)
     arguments = SDFTConfig(
         **_arguments(trial),
@@ -60,6 +63,14 @@ def sdft(trial: Trial) -> list[Step]:
         distillation_is_clip=None,
     )
     return _on_policy(trial, SDFTTrainer(_model(trial), arguments, _prompts(trial), **_tokenizer(trial)))
+
+
+def _match_vllm_precision(trial: Trial) -> None:
+    """TRL has no option for it, and vLLM's own choice is bf16 even on a CPU that must emulate that."""
+    if trial.settings["arguments"].get("use_vllm") and trial.platform.precision == "fp32":
+        from trl.generation import vllm_generation
+
+        vllm_generation.LLM = partial(vllm_generation.LLM, dtype="float32")
 
 
 def _sft(trial: Trial, trainer_class: Any, arguments_class: Any, **more: Any) -> list[Step]:
@@ -124,7 +135,7 @@ def _prompts(trial: Trial) -> Dataset:
 def _arguments(trial: Trial) -> dict[str, Any]:
     work = trial.workload
     rows = work.batch_size * (1 if work.kind == "sft" else work.group_size)
-    micro_batch = min(rows, trial.settings["rows"])
+    micro_batch = min(rows, trial.settings.get("rows") or trial.settings["tokens"] // sum(work.lengths))
     return {
         "output_dir": trial.scratch / "output",
         "per_device_train_batch_size": micro_batch,

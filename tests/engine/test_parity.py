@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import tiny
 from pawl import Lora, Sample, StageError
-from pawl.engine import Objective, PrefixTree, Scoring, TreeLayout, accumulate, memory, packing
+from pawl.engine import Objective, PrefixTree, Scoring, TreeLayout, accumulate, memory, onednn, packing
 from pawl.engine import policy as policy_module
 from pawl_plugins.losses import ClippedPolicy, Likelihood
 
@@ -65,6 +65,17 @@ def test_log_probs_and_gradients_equal_the_plain_forward_pass(model_folder, arch
     figures = accumulate(policy, samples(), Objective(Likelihood(), temperature=0.7))
     assert figures["loss"] == pytest.approx(-expected.mean().item(), rel=tolerance)
     assert distance(gradient(policy.model), gradient(plain)) < tolerance
+
+
+@pytest.mark.skipif(not onednn.serves(torch.device(tiny.DEVICE), torch.float32), reason="needs an x86 CPU")
+def test_both_libraries_of_a_cpu_give_one_gradient(model_folder, monkeypatch):
+    found = []
+    for chosen in (False, True):
+        monkeypatch.setattr(onednn, "beats_mkl", lambda device, chosen=chosen: chosen)
+        policy = tiny.policy(model_folder())
+        accumulate(policy, samples(), Objective(Likelihood()))
+        found.append(gradient(policy.model))
+    assert distance(*found) < 2e-5
 
 
 @pytest.mark.parametrize("architecture", ["llama", "lfm2"])
