@@ -37,6 +37,7 @@ ARCHITECTURES = {
     "gpt2": {"hidden_size": 64, "num_attention_heads": 4},
     "granite": SHAPE | {"logits_scaling": 4.0},
     "cohere": SHAPE,
+    "glm4": SHAPE | {"head_dim": 16},
     "qwen3_moe": SHAPE | {"head_dim": 16, "num_experts": 4, "num_experts_per_tok": 4, "moe_intermediate_size": 32},
     "lfm2": SHAPE | {"layer_types": ["conv", "full_attention"]},
     "gpt_oss": SHAPE | {"head_dim": 16, "num_local_experts": 2, "num_experts_per_tok": 1, "sliding_window": WINDOW},

@@ -25,7 +25,7 @@ def _trl(name: str, runner: str, rows: int, best: bool = False, compiled: bool =
 def _by_tokens(tokens: int, compiled: bool, best: bool) -> Contender:
     """For rows of known length, so that one setting suits short and long ones."""
     label = f"TRL, {tokens:,} tokens at a time{', compiled' * compiled}"
-    return Contender(label, "with_trl:sft", {"tokens": tokens, "compiled": compiled}, best=best)
+    return Contender(label, "with_trl:sft", {"tokens": tokens, "compiled": compiled, "arguments": UNPADDED}, best=best)
 
 
 def _pawl(runner: str) -> list[Contender]:
@@ -93,14 +93,21 @@ GPU = {
     ],
     "rlvr": [
         *_pawl("train"),
-        _trl("TRL", "grpo", 32, best=True),
-        _trl("TRL", "grpo", 32, compiled=True),
-        _trl("TRL static cache", "grpo", 32, cache_implementation="static"),
-        _trl("TRL continuous batching", "grpo", 32, best=True, use_transformers_continuous_batching=True),
+        _trl("TRL", "grpo", 32, best=True, **UNPADDED),
+        _trl("TRL", "grpo", 32, compiled=True, **UNPADDED),
+        _trl("TRL static cache", "grpo", 32, cache_implementation="static", **UNPADDED),
+        _trl(
+            "TRL continuous batching (bf16 weights)",
+            "grpo",
+            32,
+            best=True,
+            use_transformers_continuous_batching=True,
+            **UNPADDED,
+        ),
         Contender(
             "Pawl with vLLM", "with_pawl:train", {"compile": True, "sampler": "vllm"}, needs_vllm=True, best=True
         ),
-        _trl("TRL with vLLM", "grpo", 32, best=True, compiled=True, **VLLM),
+        _trl("TRL with vLLM", "grpo", 32, best=True, compiled=True, **VLLM, **UNPADDED),
     ],
     "sample": [*_pawl("sample"), Contender("vLLM", "with_vllm:sample", needs_vllm=True, best=True)],
     "distill": [*_pawl("train"), _trl("TRL SDFT", "sdft", 16, best=True, **WHOLE)],

@@ -48,13 +48,13 @@ def test_gradients_are_those_of_an_uncompiled_policy(model_folder, architecture,
 
 
 @pytest.mark.parametrize(
-    ("sharing", "precision", "tolerance"),
-    [({"cpu"}, "fp32", 1e-4), (set(), "bf16", 0.15)],
+    ("sharing", "architecture", "precision"),
+    [({"cpu"}, "mistral", "fp32"), (set(), "glm4", "bf16")],
     ids=["the device's own decoder", "the GPU's decoder"],
 )
-def test_the_sampler_follows_the_weights_and_compiles_once(model_folder, monkeypatch, sharing, precision, tolerance):
+def test_the_sampler_follows_the_weights_and_compiles_once(model_folder, monkeypatch, sharing, architecture, precision):
     monkeypatch.setattr(generator_module, "SHARING_DEVICES", sharing)
-    policy = tiny.policy(model_folder("mistral"), precision)
+    policy, tolerance = tiny.policy(model_folder(architecture), precision), {"fp32": 1e-4, "bf16": 0.15}[precision]
     policy.model.generation_config.eos_token_id, policy.compiled = list(range(20, 24)), True
     generator, prompts = TorchSampler(max_rows=7).start(policy, 0), [[1, *range(10, 10 + n)] for n in (3, 20, 9)]
     for counts in ([5, 4, 3], [2, 6, 2]):

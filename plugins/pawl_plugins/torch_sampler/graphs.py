@@ -147,7 +147,8 @@ class _Layer:
         step = self.step
         self.keys[step.slots], self.values[step.slots] = key, value
         if can_flash(query, value, scoring):
-            return flash_attention(query, self.keys, self.values, step.queries, step.filled, scoring)
+            # With one query a row the kernel's output is contiguous, and `torch.compile` expects it like the query.
+            return flash_attention(query.contiguous(), self.keys, self.values, step.queries, step.filled, scoring)
         rows, capacity = step.distance.shape
         visible = (step.distance >= 0) & (step.distance < (scoring.window or capacity))
         bias = bias_from(visible, query.dtype)[:, None, None]
