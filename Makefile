@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 QUICKSTART_DATA := configs/quickstart_data
 
-.PHONY: setup demo test test-vllm lint bench gpu
+.PHONY: setup demo test test-vllm lint bench gpu chaos
 
 setup: .venv/installed $(QUICKSTART_DATA)
 
@@ -38,6 +38,9 @@ bench: setup .venv-vllm/installed
 gpu:
 	$(PYTHON) -m pytest tests/engine tests/stages
 	$(PYTHON) -m benchmarks.peers $(ARGS)
+
+chaos: setup
+	PYTHONPATH=tests $(BIN)/python -m chaos $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

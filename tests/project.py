@@ -3,11 +3,16 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from waiting import wait_for
+
+# A shell ignores Ctrl-C for a job in the background, and the command would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 BIN = Path(sys.executable).parent
 SCRIPTED = {"plugins": ["scripted_plugin.py"], "metrics": {"task": "level"}, "gates": {"task": {"max_drop": 0.02}}}
 
@@ -26,17 +31,38 @@ class Project:
     def home(self):
         return self.folder / ".pawl"
 
-    def start(self, pipeline, *arguments):
+    def write(self, pipeline):
         shutil.copy(Path(__file__).parent / "flows/scripted_plugin.py", self.folder)
         (self.folder / "pipeline.yaml").write_text(json.dumps({"name": "test", "model": str(self.model)} | pipeline))
+
+    def pawl(self, *arguments):
         return subprocess.Popen(
-            [BIN / "pawl", "run", "pipeline.yaml", *arguments],
+            [BIN / "pawl", *arguments],
             cwd=self.folder,
             env=os.environ | self.environment,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
         )
+
+    def start(self, pipeline, *arguments):
+        self.write(pipeline)
+        return self.pawl("run", "pipeline.yaml", *arguments)
+
+    def start_waiting(self, pipeline):
+        """Until a stage with `then: wait` is under way."""
+        for marker in ("waiting", "go"):
+            (self.folder / marker).unlink(missing_ok=True)
+        process = self.start(SCRIPTED | pipeline, "--json")
+        wait_for(lambda: (self.folder / "waiting").exists() or process.poll() is not None)
+        assert process.poll() is None, process.communicate()
+        return process
+
+    def go_on(self, process):
+        (self.folder / "go").touch()
+        out, err = process.communicate(timeout=600)
+        assert out, err
+        return json.loads(out), err
 
     def call(self, pipeline, *arguments, status=0):
         process = self.start(pipeline, *arguments)

@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from pawl.check.preview import Preview
     from pawl.check.report import Report
     from pawl.config.plan import PipelineSource
+    from pawl.run.cleanup import Cleanup
 
+KEPT_FOR = "7d"
 GOLDS_TRIED_BY_A_RUN = 1000
 """Enough to find a wrong column. A check tries them all."""
 
@@ -40,6 +42,7 @@ def run_pipeline(
     from pawl.config.findings import refuse
     from pawl.config.plan import load_plan
     from pawl.errors import InputError, unknown
+    from pawl.store import disk
     from pawl.store.workspace import Workspace
     from pawl.worker.launch import Launcher
 
@@ -51,8 +54,9 @@ def run_pipeline(
 
     from pawl_flows.progress import Display
 
-    workspace = Workspace()
     with (
+        disk.explained(Workspace.location()),
+        (workspace := Workspace()).in_use(),
         closing(Launcher(plan.folder, workspace.root / "template.log")) as launcher,
         Display(enabled=progress) as display,
     ):
@@ -69,7 +73,7 @@ def run_pipeline(
             from pawl_flows.flow import run_flow
 
             run = Run(plan, Checked(data, findings), workspace, launcher, release and until is None, display.on_event)
-            run_flow(run, entries, display, wait_until_ready)
+            run_flow(run, workspace, entries, display, wait_until_ready)
     return run.result
 
 
@@ -110,3 +114,21 @@ def grade_rows(
     from pawl.check.grade import grade_file
 
     return grade_file(str(path), reward, columns or {}, list(map(Path, plugins)))
+
+
+def collect_garbage(*, older_than: str = KEPT_FOR, finals: bool = False, dry_run: bool = False) -> Cleanup:
+    """Remove what no run has used for `older_than`, but for registry versions and, unless `finals`, runs' results."""
+    apply_defaults()
+    from pawl.components.durations import duration
+    from pawl.errors import InputError
+    from pawl.store.workspace import Workspace
+
+    try:
+        age = duration(older_than)
+    except ValueError as error:
+        raise InputError(f"--older-than: {error}") from None
+    if not (Workspace.location() / "format").exists():
+        raise InputError(f"{Workspace.location()} is no workspace. Go to the folder that holds one, or set PAWL_HOME.")
+    from pawl.run.cleanup import clean_up
+
+    return clean_up(Workspace(), age, finals, dry_run)

@@ -114,9 +114,24 @@ def run(
         raise typer.Exit(EXIT_STOPPED)
 
 
+@app.command(name="gc")
+def collect_garbage(
+    older_than: Annotated[str, typer.Option(metavar="DURATION", help="Keep what was used since.")] = api.KEPT_FOR,
+    finals: Annotated[bool, typer.Option("--finals", help="Also remove runs' unreleased results.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Remove old checkpoints, snapshots and cached data. Registry versions and what a live run uses always stay."""
+    with _guarded():
+        result = api.collect_garbage(older_than=older_than, finals=finals, dry_run=dry_run)
+    from pawl_flows.reports import print_cleanup
+
+    _show(result, as_json, print_cleanup)
+
+
 @contextmanager
 def _guarded() -> Iterator[None]:
-    from pawl.errors import PawlError
+    from pawl.errors import DiskFullError, PawlError
     from pawl_flows.summary import printable
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Unwind, so that a run is closed in MLflow.
@@ -125,7 +140,7 @@ def _guarded() -> Iterator[None]:
             yield
     except PawlError as error:
         typer.echo(printable(str(error)), err=True)
-        raise typer.Exit(EXIT_BAD_INPUT) from None
+        raise typer.Exit(EXIT_STOPPED if isinstance(error, DiskFullError) else EXIT_BAD_INPUT) from None
 
 
 def _show(result: BaseModel, as_json: bool, for_people: Callable[[Any, Any], None]) -> None:

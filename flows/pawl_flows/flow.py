@@ -1,5 +1,6 @@
 """The Prefect flow, with one task per attempt."""
 
+import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -11,13 +12,24 @@ from prefect.runtime import task_run
 
 from pawl.config.spec import StageEntry
 from pawl.errors import StageError
+from pawl.lineage.passwords import without_password
 from pawl.results import attempt_name
 from pawl.run.run import Run
+from pawl.store.workspace import Workspace
+from pawl_flows.dead_runs import close_dead_runs
 from pawl_flows.orchestrator import settle
 from pawl_flows.progress import Display
 
+warn = logging.getLogger("pawl.flow").warning
 
-def run_flow(run: Run, entries: Sequence[StageEntry], display: Display, wait_until_ready: Callable[[], None]) -> None:
+
+def run_flow(
+    run: Run,
+    workspace: Workspace,
+    entries: Sequence[StageEntry],
+    display: Display,
+    wait_until_ready: Callable[[], None],
+) -> None:
     # A closure, because Prefect stores a flow's parameters and these hold the data.
     @flow(
         name=run.result.name,
@@ -25,7 +37,15 @@ def run_flow(run: Run, entries: Sequence[StageEntry], display: Display, wait_unt
         persist_result=False,
         retries=0,
     )
-    def pipeline() -> None:
+    def pipeline(pawl_run: str) -> None:
+        try:
+            stages()
+        except BaseException as error:
+            endings.append(error)
+            raise
+        endings.append(None)
+
+    def stages() -> None:
         as_task("base", run.measure_base)
         for entry in entries:
             run.start_stage(entry)
@@ -57,9 +77,21 @@ def run_flow(run: Run, entries: Sequence[StageEntry], display: Display, wait_unt
         step()
 
     task_runs: list[UUID] = []
+    endings: list[BaseException | None] = []
     try:
         with suppress(StageError), run:
             wait_until_ready()
-            pipeline()
+            try:
+                close_dead_runs(workspace)
+                pipeline(run.result.run_id)
+            except Exception as error:
+                if error in endings:
+                    raise
+                reason = without_password(str(error)).partition("\n")[0]
+                if not endings:
+                    raise StageError(f"Prefect failed before any work: {reason}. Check it, and run again.") from None
+                warn("Prefect missed the end of this run. The next `pawl run` in this workspace tells it. %s", reason)
+                if endings[0]:
+                    raise endings[0] from None
     finally:
         settle(task_runs)

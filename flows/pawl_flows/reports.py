@@ -1,8 +1,9 @@
-"""What `pawl check`, `pawl preview` and `pawl grade` found, for a person to read."""
+"""What `pawl check`, `pawl preview`, `pawl grade` and `pawl gc` found, for a person to read."""
 
 from collections.abc import Iterable
 from itertools import islice
 from statistics import fmean
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.text import Text
@@ -15,10 +16,23 @@ from pawl.check.resources import Resources, shown
 from pawl.config.findings import Finding
 from pawl_flows.summary import printable, table
 
+if TYPE_CHECKING:
+    from pawl.run.cleanup import Cleanup
+
 COLOURS = {"error": "red", "warning": "yellow", "note": "dim"}
 BAR_WIDTH = 40
 SHOWN_CHARACTERS = 2000
 SHOWN_FAILURES = 10
+
+
+def print_cleanup(cleanup: "Cleanup", console: Console) -> None:
+    if cleanup.removed:
+        rows = [[f"{each.path.parent.name}/{each.path.name}", shown(each.bytes)] for each in cleanup.removed]
+        console.print(table(["folder", "size"], rows))
+    for name, reason in cleanup.kept.items():
+        console.print(Text(printable(f"Kept {name}: {reason}.")), soft_wrap=True)
+    total = shown(sum(each.bytes for each in cleanup.removed))
+    console.print(Text(f"{'Would free' if cleanup.dry_run else 'Freed'} {total}."))
 
 
 def print_report(report: Report, console: Console) -> None:

@@ -7,7 +7,7 @@ from pawl.components.training import Lora, TrainingStage
 from pawl.data.chat import Chat
 from pawl.data.rows import SOURCE, TYPED_ANSWER, Message, Row, conversation, prompt_messages
 from pawl.data.views import View, batches
-from pawl.errors import DivergenceError, InputError, PawlError, StageError
+from pawl.errors import DiskFullError, DivergenceError, InputError, PawlError, StageError
 from pawl.gates.scores import Scores
 from pawl.grades import Background, Grade, Grading, Reply, Tally, grade_in_parts, grading, without_quoting
 from pawl.processes import child, exit_with_parent
@@ -26,6 +26,7 @@ __all__ = [
     "Completion",
     "Context",
     "DataRef",
+    "DiskFullError",
     "DivergenceError",
     "Generator",
     "Grade",

@@ -12,6 +12,10 @@ class InputError(PawlError):
     """A fault in the pipeline file, its data or its surroundings, found before any training."""
 
 
+class DiskFullError(PawlError):
+    """It stops the run, whatever `retry` and `on_failure` say."""
+
+
 class StageError(PawlError):
     """An attempt cannot go on. The head stays on the prior checkpoint."""
 

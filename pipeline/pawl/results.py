@@ -13,6 +13,7 @@ from pawl.store.tokens import Tokenized
 
 Summaries = dict[str, Summary]
 """By the name of the metric."""
+DIED = "Its process died. Run the same command again to resume."
 
 
 class Outcome(BaseModel, ser_json_inf_nan="constants"):

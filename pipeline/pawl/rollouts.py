@@ -29,9 +29,15 @@ class Rollouts:
     thread: Executor | None = None
     """For a reward that grades while sampling goes on."""
     tally: Tally = field(default_factory=Tally)
+    outage: list[Grade] = field(default_factory=list)
+    """The grades of the latest draws, for as long as the grader crashed or timed out on most of each."""
 
     def draw(self, prompts: Sequence[Prompt], on_finished: Callable[[int], None] = lambda count: None) -> list[Group]:
         self._check_grades()
+        return self.draw_regardless(prompts, on_finished)
+
+    def draw_regardless(self, prompts: Sequence[Prompt], on_finished: Callable[[int], None]) -> list[Group]:
+        """However many grades have failed so far."""
         prompt_ids = [self.renderer.prompt(prompt_messages(p.row), tools=p.row.get("tools")) for p in prompts]
         drawn: list[list[Completion]] = [[] for _ in prompts]
         with closing(Backlog(self._grade, self.thread)) as backlog:
@@ -44,7 +50,8 @@ class Rollouts:
             self.parity.check_log_probs(prompt_ids, drawn, self.sampling.temperature)
             graded = backlog.finish()
         if self.grading:
-            self.tally.add(grade for _, grade in graded)
+            self.tally.add(grades := [grade for _, grade in graded])
+            self.outage[:] = [*self.outage, *grades] if Tally().add(grades).transient * 2 > len(grades) else []
         in_order = ((reply.text, grade) for reply, grade in graded)
         return [
             Group(prompt.row, ids, [Rollout(completion, *next(in_order)) for completion in group])
@@ -62,11 +69,13 @@ class Rollouts:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.generator.load_state_dict(state["generator"])
         vars(self.tally).update(state["tally"])
-        self.sync()
+        self.generator.sync()
+        self.parity.synced()
 
     def _check_grades(self) -> None:
-        if self.tally.failed * 2 > self.tally.counts.total() >= GRADES_TO_TRUST:
-            raise StageError(f"Most grades failed: {self.tally}. Check the reward and the gold answers.")
+        for tally in (self.tally, Tally().add(self.outage)):
+            if tally.failed * 2 > tally.counts.total() >= GRADES_TO_TRUST:
+                raise StageError(f"Most grades failed: {tally}. Check the reward and the gold answers.")
 
     def _reply(self, prompt: Prompt, completion: Completion) -> Reply:
         return Reply(prompt.row, self.renderer.text(completion.ids), completion.cut_off, completion.ids)

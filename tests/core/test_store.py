@@ -1,7 +1,11 @@
+import math
+import os
 import shutil
 from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import tiny
 from pawl import InputError, Stage, StageError
@@ -112,3 +116,42 @@ def test_a_stage_cannot_read_data_that_its_key_leaves_out(bench):
 
     with pytest.raises(StageError, match=r"no option of type pawl\.DataRef"):
         bench.run(Sneaky(), "any", **INPUTS)
+
+
+def test_a_dead_process_draft_goes_and_a_live_one_stays(tmp_path):
+    store = Workspace(tmp_path).checkpoints
+    (tmp_path / "checkpoints/.draft-dead/content").mkdir(parents=True)
+    with store.draft() as live, Workspace(tmp_path).checkpoints.draft() as other:
+        assert set(tmp_path.glob("checkpoints/.draft-*")) == {live.parent, other.parent}
+    assert not list(tmp_path.glob("checkpoints/.draft-*"))
+
+
+@given(st.lists(st.tuples(st.sampled_from(["publish", "abandon", "damage", "remove"]), st.sampled_from("abc"))))
+@settings(max_examples=40, deadline=None, derandomize=True)
+def test_the_store_holds_exactly_what_was_published_and_not_harmed_since(tmp_path_factory, actions):
+    store, names, whole = Workspace(tmp_path_factory.mktemp("store")).artifacts, {}, set()
+    for action, text in actions:
+        if action in ("publish", "abandon"):
+            with store.draft() as draft:
+                (draft / "file").write_text(text * 9)
+                if action == "publish":
+                    names[text] = store.publish(draft)
+                    whole.add(text)
+        elif text in whole:
+            whole.remove(text)
+            if action == "damage":
+                (store.path(names[text]) / "file").chmod(0o644)
+                (store.path(names[text]) / "file").write_text(text)
+            else:
+                assert store.remove(names[text], math.inf)
+        assert {text for text, name in names.items() if store.holds(name)} == whole
+
+
+def test_rows_that_are_cut_short_while_they_are_read_are_an_error(tmp_path):
+    store = Workspace(tmp_path).data
+    data = store.put(("rows", row) for row in tiny.copy_rows("abc"))
+    rows, file = store.rows(data, "rows"), store.folders.path(data.digest) / "rows.jsonl"
+    file.chmod(0o644)
+    os.truncate(file, file.stat().st_size - 1)
+    with pytest.raises(StageError, match="is damaged"):
+        rows[2]

@@ -8,25 +8,17 @@ from pathlib import Path
 
 import psutil
 import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
 
 import pawl_plugins
 from pawl.store.digests import files_in, tree_digest
 from project import SCRIPTED, Project, set_level
-from waiting import wait_for
 
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory, model_folder):
     return Project(tmp_path_factory.mktemp("project"), model_folder())
-
-
-def start_waiting(project, pipeline):
-    for marker in ("waiting", "go"):
-        (project.folder / marker).unlink(missing_ok=True)
-    process = project.start(SCRIPTED | pipeline, "--json")
-    wait_for(lambda: (project.folder / "waiting").exists() or process.poll() is not None)
-    assert process.poll() is None, process.communicate()
-    return process
 
 
 def test_a_stage_that_raises_dies_or_fails_its_gate_leaves_the_head_byte_for_byte(project):
@@ -91,7 +83,7 @@ def test_a_candidate_that_a_looser_gate_accepts_is_released_from_the_accepting_a
 
 def test_a_plugin_edited_mid_run_leaves_nothing_under_the_old_key(project):
     pipeline = {"stages": [set_level("a", 71, then="wait"), set_level("b", 72)], "metrics": {}, "gates": {}}
-    flow = start_waiting(project, pipeline)
+    flow = project.start_waiting(pipeline)
     plugin = project.folder / "scripted_plugin.py"
     plugin.write_text(plugin.read_text().replace("= self.level", "= 0"))
     (project.folder / "go").touch()
@@ -105,7 +97,7 @@ def test_a_package_edited_mid_run_is_cached_as_the_code_that_ran(project, tmp_pa
     project = Project(project.folder, project.model, {"PYTHONPATH": path})
     stages = [set_level("a", 73, then="wait"), {"uses": "evaluate", "metrics": {"task": "level"}}]
     pipeline = {"stages": stages, "metrics": {}, "gates": {}}
-    flow = start_waiting(project, pipeline)
+    flow = project.start_waiting(pipeline)
     with (package / "stages/evaluate.py").open("a") as source:
         source.write("Evaluate.makes, Evaluate.run = (), lambda self, ctx: ctx.note('edited')")
     (project.folder / "go").touch()
@@ -131,7 +123,7 @@ def test_the_alias_moves_only_past_its_holder(project):
 
 
 def test_an_alias_that_moved_during_the_run_is_held(project):
-    slow = start_waiting(project, {"name": "race", "stages": [set_level("a", 60, then="wait")], "release": {}})
+    slow = project.start_waiting({"name": "race", "stages": [set_level("a", 60, then="wait")], "release": {}})
     project.run(SCRIPTED | {"name": "race", "stages": [set_level("a", 50)], "release": {}})
     (project.folder / "go").touch()
     release = json.loads(slow.communicate()[0])["release"]
@@ -143,7 +135,7 @@ def test_an_alias_that_moved_during_the_run_is_held(project):
     [(signal.SIGKILL, False), (signal.SIGKILL, True), (signal.SIGTERM, False), (signal.SIGINT, False)],
 )
 def test_no_process_outlives_the_flow(project, how, template_first):
-    flow = start_waiting(project, {"name": how.name, "stages": [set_level("a", 70, then="wait")]})
+    flow = project.start_waiting({"name": how.name, "stages": [set_level("a", 70, then="wait")]})
     started = psutil.Process(flow.pid).children(recursive=True)
     assert len(started) >= 3
     for child in psutil.Process(flow.pid).children():
@@ -174,3 +166,23 @@ def test_a_bad_file_exits_2_before_anything_starts(tmp_path, model_folder):
 def test_a_model_that_is_not_there_exits_2(project, model, message):
     _, err = project.call(SCRIPTED | {"model": model, "stages": [set_level("a", 1)]}, status=2)
     assert message in err
+
+
+@given(st.lists(st.tuples(st.sampled_from([20, 40, 60, 80]), st.booleans()), min_size=6, max_size=8))
+@settings(max_examples=3, deadline=None, derandomize=True, phases=[Phase.generate])
+def test_in_any_order_of_gains_drops_and_failures_the_head_is_the_last_good_stage(project, script):
+    stages = [
+        set_level(f"s{index}", level, then="raise" if raises else "succeed", on_failure="continue")
+        for index, (level, raises) in enumerate(script)
+    ]
+    result = project.run(SCRIPTED | {"stages": stages})
+    best, head = 1, result["stages"][0]["input"]
+    for (level, raises), stage in zip(script, result["stages"], strict=True):
+        assert stage["input"] == head
+        if accepted := not raises and level >= best:
+            best, head = level, stage["attempts"][0]["candidate"]
+        assert (stage["status"] == "accepted", stage["output"], stage["metrics"]) == (
+            accepted,
+            head,
+            {"task": best / 100},
+        )

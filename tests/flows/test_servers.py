@@ -1,11 +1,9 @@
 """Against a real `prefect server` and `mlflow server`, and through the Python interface."""
 
 import os
-import signal
 import socket
 import subprocess
 import sys
-from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
@@ -14,61 +12,37 @@ import pytest
 from pawl import InputError
 from pawl.lineage.passwords import without_password
 from pawl_flows import run_pipeline
-from project import BIN, SCRIPTED, Project, set_level
-from waiting import wait_for
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
-def answers(url):
-    try:
-        return httpx.get(url).is_success
-    except httpx.TransportError:
-        return False
-
-
-@contextmanager
-def serving(folder, program, *arguments):
-    port = free_port()
-    environment = os.environ | {"PREFECT_HOME": str(folder), "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    command = [BIN / program, *arguments, "--host", "127.0.0.1", "--port", str(port)]
-    with (
-        (folder / f"{program}.log").open("w") as log,
-        subprocess.Popen(
-            command, cwd=folder, env=environment, stdout=log, stderr=log, start_new_session=True
-        ) as server,
-    ):
-        try:
-            yield f"http://127.0.0.1:{port}"
-        finally:
-            os.killpg(server.pid, signal.SIGKILL)
+from project import SCRIPTED, Project, set_level
+from servers import serving
 
 
 @pytest.fixture(scope="module")
-def servers(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("servers")
-    with (
-        serving(folder, "prefect", "server", "start", "--no-ui") as prefect,
-        serving(folder, "mlflow", "server", "--workers", "1", "--backend-store-uri", "sqlite:///mlflow.db") as mlflow,
-    ):
-        wait_for(lambda: answers(f"{prefect}/api/health") and answers(f"{mlflow}/health"))
-        yield {"PREFECT_API_URL": f"{prefect}/api", "MLFLOW_TRACKING_URI": mlflow}
+def real(tmp_path_factory):
+    with serving(tmp_path_factory.mktemp("servers")) as real:
+        yield real
+
+
+@pytest.fixture
+def servers(real):
+    return real.environment
 
 
 def test_the_variables_switch_to_servers_and_another_workspace_fetches_the_release(
-    servers, tmp_path_factory, model_folder
+    real, servers, tmp_path_factory, model_folder
 ):
-    with_password = servers["MLFLOW_TRACKING_URI"].replace("//", "//me:hunter2@")
-    project = Project(tmp_path_factory.mktemp("one"), model_folder(), servers | {"MLFLOW_TRACKING_URI": with_password})
+    secrets = {name: url.replace("//", "//me:hunter2@") for name, url in servers.items()}
+    secrets |= dict.fromkeys(["HF_TOKEN", "MLFLOW_TRACKING_TOKEN", "OPENAI_API_KEY"], "hunter2")
+    project = Project(tmp_path_factory.mktemp("one"), model_folder(), secrets)
     result = project.run(SCRIPTED | {"stages": [set_level("a", 50)], "release": {}})
 
     assert not (project.home / "mlflow.db").exists()
     assert not (project.home / "prefect").exists()
     assert result["tracking_uri"] == servers["MLFLOW_TRACKING_URI"]
-    assert not [path for path in project.home.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
+    assert not [
+        path
+        for path in [*project.home.rglob("*"), *real.folder.rglob("*")]
+        if path.is_file() and b"hunter2" in path.read_bytes()
+    ]
     assert project.children(result)["a"].data.metrics["loss_at_1"] == 0.5
     tasks = httpx.post(f"{servers['PREFECT_API_URL']}/task_runs/filter", json={}).json()
     assert {task["name"]: task["state_type"] for task in tasks} == dict.fromkeys(["base", "a", "release"], "COMPLETED")

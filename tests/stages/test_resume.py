@@ -17,10 +17,11 @@ from pawl import Reward, StageError, TrainingStage, batches
 from pawl.divergence import LOOK_BACK, SUSTAINED
 from pawl.store.snapshots import Snapshots
 from pawl.store.workspace import Workspace
+from pawl.worker import parts
 from pawl.worker.events import Progress
 from pawl_plugins.losses import Likelihood
 from pawl_plugins.stages.profile import Difficulty
-from resuming import Trial, timeless
+from resuming import Break, Trial, timeless
 
 ROWS = tiny.copy_rows("abcdefghij")
 SFT = {"uses": "sft", "data": "rows", "lr": 1e-3, "batch_size": 2, "steps": 12, "warmup": 0.3, "lr_schedule": "cosine"}
@@ -229,3 +230,43 @@ def test_few_snapshots_are_kept_and_one_is_never_far_behind_a_rewind(tmp_path_fa
         assert len(kept) <= 3
         assert kept[-1] == step
         assert step - max(each for each in [0, *kept] if each <= max(0, step - reach)) <= 2 * (reach + max(gaps))
+
+
+@exact
+@pytest.mark.parametrize("uses", ["profile", "evaluate"])
+def test_a_long_draw_goes_on_from_its_last_part(fickle, trial, tmp_path, monkeypatch, uses):
+    def stop():
+        raise Break
+
+    monkeypatch.setitem(parts.COMPLETIONS, tiny.DEVICE, 12)
+    options = {"data": "rows", "reward": Fickle(), "samples": 4, "max_tokens": 6}
+    stage = {"uses": uses} | (options if uses == "profile" else {"metrics": {"it": {"uses": "accuracy"} | options}})
+    trial = trial(stage)
+    trial.job = trial.job.model_copy(update={"history": {"base": trial.job.checkpoint}})
+    unbroken = trial.unbroken()
+    for cached in tmp_path.glob("scores/*.json"):
+        cached.unlink()
+    trial.snapshots.clear()
+    Fickle.calls.clear()
+    Fickle.on_call[3] = stop
+    assert trial.start() is None
+    assert trial.start() == unbroken
+    assert Fickle.calls == [12, 12, 12, 12, 4]
+
+
+def test_a_grader_that_goes_down_late_fails_the_stage_and_spoils_no_snapshot(trial):
+    class Failing(Fickle):
+        def score(self, rows, completions):
+            if len(self.calls) >= 4 and "down" in self.on_call:
+                raise ConnectionError
+            self.calls.append(len(completions))
+            return [float(i % 3 == 0) for i in range(len(completions))]
+
+    Fickle.calls.clear()
+    Fickle.on_call["down"] = True
+    trial = trial(SAMPLED | {"uses": "rlvr", "reward": Failing(), "steps": 6, "batch_size": 8}, every=1)
+    with pytest.raises(StageError, match="Most grades failed: 32 crashed"):
+        trial.start()
+    Fickle.on_call.clear()
+    assert trial.start().figures.get("grades/crashed") is None
+    assert trial.notices == ["Resumed after step 4."]

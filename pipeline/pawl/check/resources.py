@@ -17,8 +17,8 @@ from pawl.worker.setup import Platform
 
 RUNTIME_BYTES = 2**30
 """Python, torch and the device's own libraries."""
-SNAPSHOT_COPIES = 12
-"""Three snapshots and a draft, each of the weights and AdamW's two moments."""
+SNAPSHOTS = 4
+"""Three, and a draft."""
 
 
 class Resources(BaseModel, frozen=True):
@@ -35,7 +35,9 @@ class Resources(BaseModel, frozen=True):
 
 def estimate(pipeline: Pipeline, fitting: Fitting, platform: Platform, workspace: Path) -> Resources:
     checkpoints = 1 + sum(entry.stage.saves_weights for entry in pipeline.stages)
-    in_full = any(isinstance(entry.stage, TrainingStage) and not entry.stage.lora for entry in pipeline.stages)
+    in_full = [each for entry in pipeline.stages if isinstance(each := entry.stage, TrainingStage) and not each.lora]
+    # Of the weights, AdamW's two moments, and perhaps the best weights so far.
+    in_snapshots = SNAPSHOTS * max((3 + bool(stage.eval_metric) for stage in in_full), default=0)
     return Resources(
         device=platform.device,
         precision=platform.precision,
@@ -44,7 +46,7 @@ def estimate(pipeline: Pipeline, fitting: Fitting, platform: Platform, workspace
             entry.name: max(_memory(stage, fitting, platform) for stage in entry.attempts) for entry in pipeline.stages
         },
         memory_available=device_memory(platform.device),
-        disk=(checkpoints + in_full * SNAPSHOT_COPIES) * 4 * fitting.size.parameters,
+        disk=(checkpoints + in_snapshots) * 4 * fitting.size.parameters,
         disk_available=shutil.disk_usage(workspace).free,
     )
 
@@ -83,6 +85,8 @@ def _memory(stage: Stage, fitting: Fitting, platform: Platform) -> int:
     # Full training holds a gradient and AdamW's two moments beside each weight.
     copies = others + (4 if training and not training.lora else stage.weight_copies)
     total = RUNTIME_BYTES + copies * 4 * size.parameters + pass_bytes(device, size.parameters, width)
+    if training and training.eval_metric and not training.lora and device == "cpu":
+        total += 4 * size.parameters  # The best weights so far.
     if stage.saves_weights:
         tokens = max(longest, (training and training.micro_batch_tokens) or min(TRAINING_TOKENS[device]))
         total += tokens * size.activation_bytes(width)

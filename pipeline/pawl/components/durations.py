@@ -17,9 +17,9 @@ def _parse(given: object) -> timedelta | None:
     return duration if isinstance(duration, timedelta) and timedelta(0) < duration <= LONGEST else None
 
 
-def _duration(given: object) -> timedelta:
-    if duration := _parse(given) or _parse(f"{given}s"):
-        return duration
+def duration(given: object) -> timedelta:
+    if length := _parse(given) or _parse(f"{given}s"):
+        return length
     raise ValueError(f"expected seconds, or a duration {EXAMPLES}.")
 
 
@@ -29,6 +29,6 @@ def _interval(given: object) -> int | timedelta:
     raise ValueError(f"expected a number of steps, or a duration {EXAMPLES}.")
 
 
-Duration = Annotated[timedelta, PlainValidator(_duration)]
+Duration = Annotated[timedelta, PlainValidator(duration)]
 Interval = Annotated[int | timedelta, PlainValidator(_interval)]
 """A bare number counts steps."""

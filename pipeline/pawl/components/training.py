@@ -1,10 +1,10 @@
 """The options that every stage with an optimiser shares."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from pawl.components.kinds import Stage
+from pawl.components.kinds import Metric, Stage
 from pawl.components.options import DataRef, Options
 
 
@@ -29,9 +29,20 @@ class TrainingStage(Stage):
     max_grad_norm: PositiveFloat = 1
     rewinds: NonNegativeInt = 3
     """How often training that diverges may go back and halve its rate. With 0, only non-finite numbers stop it."""
+    eval_every: PositiveInt | None = None
+    """Steps between measurements of `eval_metric`. The stage hands on the weights that scored best."""
+    eval_metric: Metric | None = None
+    patience: PositiveInt | None = None
+    """Stop after so many measurements in a row without a new best."""
     lora: Lora | None = None
     """Train an adapter and merge it at the end, in place of training every weight."""
     micro_batch_tokens: PositiveInt | None = None
     """Tokens per forward pass. It leaves the gradient as it is. By default, on a GPU, what free memory holds."""
     compile: bool | None = None
     """Use `torch.compile`. By default, if the stage is long enough to repay its start."""
+
+    @model_validator(mode="after")
+    def _can_select(self) -> Self:
+        if (self.eval_every or self.eval_metric or self.patience) and not (self.eval_every and self.eval_metric):
+            raise ValueError("to keep the best step, set both `eval_every` and `eval_metric`.")
+        return self

@@ -7,14 +7,12 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import timedelta
-from pathlib import Path
 from typing import Any, Self
-from zipfile import BadZipFile, ZipFile
 
 import torch
 
-from pawl.engine.states import Part, RandomState, stateful
-from pawl.errors import StageError
+from pawl.engine.states import Part, RandomState, read, stateful
+from pawl.errors import DivergenceError, StageError
 from pawl.store.snapshots import Snapshots
 from pawl.worker.events import Emit, Notice
 
@@ -24,16 +22,16 @@ TRAINING_PER_WRITING = 25
 
 class Keeper:
     def __init__(
-        self, snapshots: Snapshots, every: int | timedelta, parts: Sequence[Part], failed_grades: Callable[[], int]
+        self, snapshots: Snapshots, every: int | timedelta, parts: Sequence[Part], crashed_grades: Callable[[], int]
     ) -> None:
         self._snapshots = snapshots
         self._every = every
         self._parts = [*map(stateful, parts), RandomState()]  # Last, since loading another part may draw from it.
-        self._failed_grades = failed_grades
+        self._crashed_grades = crashed_grades
         self._written_at, self._writing_seconds = time.monotonic(), 0.0
         self._background = ThreadPoolExecutor(1)
         self._publishing: Future[None] | None = None
-        self._failed_at_signal: int | None = None
+        self._crashed_at_signal: int | None = None
         self._state()  # A part that has none should fail now, and not after ten minutes of training.
 
     def __enter__(self) -> Self:
@@ -43,15 +41,16 @@ class Keeper:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._background.shutdown()
         signal.signal(signal.SIGTERM, self._usual_handler)
-        if self._failed_at_signal is not None and not isinstance(error, Exception):
+        if self._crashed_at_signal is not None and (
+            isinstance(error, DivergenceError) or not isinstance(error, Exception)
+        ):
             signal.raise_signal(signal.SIGTERM)
 
     def restore(self, steps: range, emit: Emit) -> int | None:
         """Load the newest sound snapshot among `steps`, and return its step."""
         for step in (step for step in reversed(self._snapshots.steps()) if step in steps):
-            if _is_whole(path := self._snapshots.path(step)):
+            if state := read(path := self._snapshots.path(step)):
                 emit(Notice(text=f"Resumed after step {step}."))
-                state = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
                 for part, its in zip(self._parts, state, strict=True):
                     part.load_state_dict(its)
                 return step
@@ -60,9 +59,9 @@ class Keeper:
         return None
 
     def after(self, step: int, last: bool) -> None:
-        if self._failed_at_signal is not None:
+        if self._crashed_at_signal is not None:
             # A shutdown ends graders too, and a step that lost grades to it is not worth keeping.
-            if self._failed_grades() == self._failed_at_signal:
+            if self._crashed_grades() == self._crashed_at_signal:
                 self._write(step)
                 with self._explaining(step):
                     self._wait()
@@ -74,8 +73,8 @@ class Keeper:
         if os.getpid() != self._pid:  # A plugin forked, and its child must still end when told to.
             signal.signal(signal.SIGTERM, self._usual_handler)
             signal.raise_signal(signal.SIGTERM)
-        elif self._failed_at_signal is None:
-            self._failed_at_signal = self._failed_grades()
+        elif self._crashed_at_signal is None:
+            self._crashed_at_signal = self._crashed_grades()
 
     def _is_due(self, step: int) -> bool:
         if isinstance(self._every, int):
@@ -114,11 +113,3 @@ class Keeper:
 
     def _state(self) -> list[Any]:
         return [part.state_dict() for part in self._parts]
-
-
-def _is_whole(path: Path) -> bool:
-    try:
-        with ZipFile(path) as archive:  # torch writes checksums, but does not read them.
-            return archive.testzip() is None
-    except (BadZipFile, EOFError, RuntimeError, ValueError):
-        return False

@@ -26,13 +26,13 @@ class Learner:
         self.planned_steps = 1
         self._first_tokens = 0
         """Of the first batch, from which the work of the whole stage is judged."""
-        self._policy = policy
+        self.policy = policy
         self.options = options
         self._objective = objective
-        self._weights = [weight for weight in policy.model.parameters() if weight.requires_grad]
+        self.weights = [weight for weight in policy.model.parameters() if weight.requires_grad]
         groups = [
-            {"params": [w for w in self._weights if w.ndim > 1], "weight_decay": options.weight_decay},
-            {"params": [w for w in self._weights if w.ndim <= 1], "weight_decay": 0.0},
+            {"params": [w for w in self.weights if w.ndim > 1], "weight_decay": options.weight_decay},
+            {"params": [w for w in self.weights if w.ndim <= 1], "weight_decay": 0.0},
         ]
         self._optimizer = torch.optim.AdamW(groups, lr=options.lr, fused=True)
 
@@ -64,29 +64,32 @@ class Learner:
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            "weights": [weight.detach() for weight in self._weights],
+            "weights": [weight.detach() for weight in self.weights],
             "optimizer": self._optimizer.state_dict(),
             "updates": self.updates,
             "first_tokens": self._first_tokens,
-            "budgets": (self._policy.micro_batch_tokens, self._policy.activation_tokens),
+            "budgets": (self.policy.micro_batch_tokens, self.policy.activation_tokens),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if state["first_tokens"]:
             self._prepare(state["first_tokens"])
             # Those were found with the sampler's cache in place, and these perhaps on a smaller machine.
-            policy, (micro_batch_tokens, activation_tokens) = self._policy, state["budgets"]
+            policy, (micro_batch_tokens, activation_tokens) = self.policy, state["budgets"]
             policy.micro_batch_tokens = min(policy.micro_batch_tokens, micro_batch_tokens)
             policy.activation_tokens = min(policy.activation_tokens, activation_tokens)
-        for weight, saved in zip(self._weights, state["weights"], strict=True):
-            weight.detach().copy_(saved)
+        self.load_weights(state["weights"])
         for moments in state["optimizer"]["state"].values():
-            moments.update({name: each.to(self._policy.device, copy=True) for name, each in moments.items()})
+            moments.update({name: each.to(self.policy.device, copy=True) for name, each in moments.items()})
         self._optimizer.load_state_dict(state["optimizer"])
         self.updates = state["updates"]
 
+    def load_weights(self, weights: Sequence[torch.Tensor]) -> None:
+        for weight, saved in zip(self.weights, weights, strict=True):
+            weight.detach().copy_(saved)
+
     def _prepare(self, first_tokens: int) -> None:
-        policy, options, self._first_tokens = self._policy, self.options, first_tokens
+        policy, options, self._first_tokens = self.policy, self.options, first_tokens
         fit_memory(policy, options.micro_batch_tokens)
         if options.compile is None:
             policy.compiled = policy.repays_compiling(self.planned_steps * first_tokens)
@@ -95,14 +98,14 @@ class Learner:
 
     def _with_old_log_probs(self, samples: Sequence[Sample]) -> list[Sample]:
         has_gradient = self._objective.loss.has_gradient
-        old = iter(self._policy.target_log_probs(list(filter(has_gradient, samples)), self._objective.temperature))
+        old = iter(self.policy.target_log_probs(list(filter(has_gradient, samples)), self._objective.temperature))
         return [replace(sample, old_log_probs=next(old)) if has_gradient(sample) else sample for sample in samples]
 
     def _step(self, samples: Sequence[Sample]) -> dict[str, float]:
-        figures = accumulate(self._policy, samples, self._objective)
+        figures = accumulate(self.policy, samples, self._objective)
         if not figures:
             return {}
-        norm = float(torch.nn.utils.clip_grad_norm_(self._weights, self.options.max_grad_norm))
+        norm = float(torch.nn.utils.clip_grad_norm_(self.weights, self.options.max_grad_norm))
         if not (math.isfinite(norm) and math.isfinite(figures["loss"])):
             raise DivergenceError("The loss or its gradient is not finite")
         self._optimizer.step()

@@ -11,6 +11,7 @@ from typing import Any, Generic, TypeVar
 from pawl.divergence import LOOK_BACK, RATE_FACTOR, SUSTAINED, WATCHED, Rewind, diagnose
 from pawl.engine.keeper import Keeper
 from pawl.engine.learner import Learner
+from pawl.engine.selection import Selection
 from pawl.engine.states import Part
 from pawl.errors import DivergenceError, StageError
 from pawl.store.snapshots import Snapshots
@@ -33,11 +34,11 @@ class Loop:
     """Of one pass through a stage's `run`. Steps count from 1, and on through any further call of `steps`."""
 
     def __init__(
-        self, snapshots: Snapshots, snapshot_every: int | timedelta, emit: Emit, failed_grades: Callable[[], int]
+        self, snapshots: Snapshots, snapshot_every: int | timedelta, emit: Emit, crashed_grades: Callable[[], int]
     ) -> None:
         self.rewinds = snapshots.rewinds()
         self._snapshots = snapshots
-        self._keeper = partial(Keeper, snapshots, snapshot_every, failed_grades=failed_grades)
+        self._keeper = partial(Keeper, snapshots, snapshot_every, crashed_grades=crashed_grades)
         self._emit = emit
         self._numbers = range(1, 1)
         self._suspect: int | None = None
@@ -45,16 +46,22 @@ class Loop:
         self._allowed_rewinds = 0
         self._keeping = ExitStack()
 
-    def steps(self, learner: Learner, batches: Sequence[Batch], state: Sequence[Part] | None) -> Iterator[Step[Batch]]:
+    def steps(
+        self, learner: Learner, batches: Sequence[Batch], state: Sequence[Part] | None, selection: Selection | None
+    ) -> Iterator[Step[Batch]]:
         self._numbers = numbers = range(self._numbers.stop, self._numbers.stop + len(batches))
         self._allowed_rewinds, learner.planned_steps = learner.options.rewinds, len(batches)
         watched: dict[str, Any] = {"steps": []}
-        keeper = None if state is None else self._keeper([learner, watched, *state])
+        keeper = (
+            None if state is None else self._keeper([learner, watched, selection.state if selection else {}, *state])
+        )
         with self._keeping:
             resumed = self._keeping.enter_context(keeper).restore(numbers, self._emit) if keeper else None
             first = numbers.index(resumed) + 1 if resumed else 0
             self._emit(Progress(label="training", done=first, total=len(batches), first=first))
             for index, number in enumerate(numbers[first:], first):
+                if selection and selection.out_of_patience:
+                    break
                 if all(rewind.skipped != number for rewind in self.rewinds):
                     self._suspect, started = number, time.perf_counter()
                     lowered = RATE_FACTOR ** sum(rewind.kept < number for rewind in self.rewinds)
@@ -63,6 +70,8 @@ class Loop:
                     self._emit(StepMetrics(step=number, figures=step.figures))
                     watched["steps"] = [*watched["steps"], step.figures][-WATCHED:]
                     self._watch(watched["steps"], number)
+                if selection and (score := selection.check(number, index + 1, len(batches))) is not None:
+                    self._emit(StepMetrics(step=number, figures={"eval": score}))
                 self._emit(Progress(label="training", done=index + 1, total=len(batches), first=first))
                 if keeper:
                     keeper.after(number, last=number == numbers[-1])

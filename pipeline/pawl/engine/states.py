@@ -1,8 +1,10 @@
-"""Gives a `state_dict` to the parts of a snapshot that have none."""
+"""Reads saved state, and gives a `state_dict` to the parts of a snapshot that have none."""
 
 import random
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 import torch
@@ -10,6 +12,16 @@ import torch
 from pawl.samples import Stateful
 
 Part = Stateful | dict[str, Any]
+
+
+def read(path: Path) -> Any:
+    """`None` if the file is missing or damaged."""
+    try:
+        with ZipFile(path) as archive:  # torch writes checksums, but does not read them.
+            whole = archive.testzip() is None
+    except (BadZipFile, EOFError, FileNotFoundError, RuntimeError, ValueError):
+        return None
+    return torch.load(path, map_location="cpu", weights_only=True, mmap=True) if whole else None
 
 
 def stateful(part: Part) -> Stateful:

@@ -2,6 +2,8 @@
 
 import logging
 import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 
 import mlflow
 from mlflow import MlflowClient
@@ -12,33 +14,47 @@ from pawl.lineage.passwords import without_password
 from pawl.startup import default_variable
 from pawl.store.workspace import Workspace
 
+RETRIES = "MLFLOW_HTTP_REQUEST_MAX_RETRIES"
+
 
 class Connection:
-    def __init__(self, workspace: Workspace, experiment: str) -> None:
-        logging.getLogger("mlflow").setLevel(logging.ERROR)
+    def __init__(self, workspace: Workspace, experiment: str | None = None) -> None:
+        logging.getLogger("mlflow").setLevel(logging.CRITICAL)  # It logs tracebacks of errors that it also raises.
         embedded = f"sqlite:///{workspace.root / 'mlflow.db'}"
         uri = os.environ.get("MLFLOW_TRACKING_URI") or embedded
         self.shown_uri = without_password(uri)
+        self.address = "embedded" if uri == embedded else self.shown_uri.rstrip("/")
+        """Stays the same if the workspace is moved."""
         # The registry resolves `models:/` sources through the global URI, whatever the client was given.
         mlflow.set_tracking_uri(uri)
         if uri == embedded:
             os.environ.pop("MLFLOW_TRACKING_URI", None)  # Or this process's next run would take it for a choice.
         # A database has no artifact store of its own, and would use ./mlruns.
         artifacts = (workspace.root / "mlflow-artifacts").as_uri() if uri.startswith("sqlite:") else None
-        # MLflow retries for minutes. That suits an outage in mid-run, but not a mistyped address.
-        few_retries = default_variable("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
+        # MLflow would retry a mistyped address for minutes.
+        few_retries = default_variable(RETRIES, "1")
         # Two first opens of SQLite would race to create the tables.
-        with workspace.lock("mlflow"), few_retries:
-            try:
-                self.client = MlflowClient(uri)
-                found = self.client.get_experiment_by_name(experiment)
+        with workspace.lock("mlflow"), few_retries, self.explained():
+            self.client = MlflowClient(uri)
+            found = self.client.get_experiment_by_name(experiment or "Default")
+            if experiment:
                 self.experiment_id: str = (
                     found.experiment_id if found else self.client.create_experiment(experiment, artifacts)
                 )
-            except MlflowException as error:
-                raise InputError(
-                    f"MLflow at {self.shown_uri} cannot be used: {without_password(error.message)}\n"
-                    "Check the server, or unset MLFLOW_TRACKING_URI to keep the record in the workspace."
-                ) from None
-        if found and found.lifecycle_stage != "active":
+        if experiment and found and found.lifecycle_stage != "active":
             raise InputError(f'name: the MLflow experiment "{experiment}" is deleted. Restore it, or use another name.')
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        try:
+            yield
+        except MlflowException as error:
+            raise InputError(
+                f"MLflow at {self.shown_uri} cannot be used: {without_password(error.message)}\n"
+                "Check the server, or unset MLFLOW_TRACKING_URI to keep the record in the workspace."
+            ) from None
+
+
+def no_retries() -> AbstractContextManager[None]:
+    """For an outbox, which has its own. MLflow's would hide an outage for minutes, and could create a run twice."""
+    return default_variable(RETRIES, "0")

@@ -2,8 +2,9 @@
 
 import json
 import re
-import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,9 @@ from mlflow.entities import (
     LoggedModelOutput,
     Metric,
     Param,
+    Run,
     RunTag,
+    ViewType,
 )
 from mlflow.utils.validation import MAX_ENTITY_KEY_LENGTH, MAX_PARAM_VAL_LENGTH
 from pydantic_core import to_jsonable_python
@@ -27,14 +30,34 @@ from pawl.results import Summaries
 from pawl.store.rows import DataSet
 
 
+def create_run(connection: Connection, name: str, tags: Mapping[str, str]) -> str:
+    run_id: str = connection.client.create_run(connection.experiment_id, tags=dict(tags), run_name=name).info.run_id
+    return run_id
+
+
 class Record:
-    def __init__(self, connection: Connection, name: str, tags: Mapping[str, str]) -> None:
+    """Writing the same thing twice leaves it there once. Times are in milliseconds."""
+
+    def __init__(self, connection: Connection, run_id: str) -> None:
         self._connection = connection
         self._client = connection.client
-        self.run_id: str = self._client.create_run(connection.experiment_id, tags=dict(tags), run_name=name).info.run_id
+        self.run_id = run_id
+        self._children: dict[str, Record] = {}
 
-    def child(self, name: str, tags: Mapping[str, str]) -> "Record":
-        return Record(self._connection, name, {**tags, "mlflow.parentRunId": self.run_id})
+    @cached_property
+    def experiment_id(self) -> str:
+        return str(self._client.get_run(self.run_id).info.experiment_id)
+
+    def child(self, name: str, tags: Mapping[str, str], at: int) -> "Record":
+        if name not in self._children:
+            tags = {**tags, "mlflow.parentRunId": self.run_id}
+            found = self._search(f"attributes.run_name = '{name}'")
+            run = found[0] if found else self._client.create_run(self.experiment_id, at, tags, name)
+            self._children[name] = Record(self._connection, run.info.run_id)
+        return self._children[name]
+
+    def open_children(self) -> list["Record"]:
+        return [Record(self._connection, run.info.run_id) for run in self._search("attributes.status = 'RUNNING'")]
 
     def options(self, options: object, file_name: str) -> None:
         """As parameters, for search, and whole in a file, since parameters have a length limit."""
@@ -47,17 +70,19 @@ class Record:
         given = [RunTag(_key(key), str(value)[:5000]) for key, value in tags.items() if value is not None]
         self._client.log_batch(self.run_id, tags=given)
 
-    def curves(self, points: Iterable[tuple[int, Mapping[str, float]]], model: LoggedModel | None = None) -> None:
-        now, model_id = int(time.time() * 1000), model.model_id if model else None
+    def curves(
+        self, points: Iterable[tuple[int, Mapping[str, float]]], at: int, model: LoggedModel | None = None
+    ) -> None:
+        model_id = model.model_id if model else None
         metrics = [
-            Metric(_key(name), value, now, step, model_id=model_id)
+            Metric(_key(name), value, at, step, model_id=model_id)
             for step, figures in points
             for name, value in figures.items()
         ]
         self._client.log_batch(self.run_id, metrics)
 
     def scores(
-        self, summaries: Summaries, step: int = 0, model: LoggedModel | None = None, prefix: str = "score"
+        self, summaries: Summaries, at: int, step: int = 0, model: LoggedModel | None = None, prefix: str = "score"
     ) -> None:
         figures: dict[str, float] = {}
         for metric, summary in summaries.items():
@@ -66,7 +91,7 @@ class Record:
                 figures |= {name: score.value, f"{name}/low": score.low, f"{name}/high": score.high}
                 figures |= {f"{name}/{extra}": estimate.value for extra, estimate in summary.extras.items()}
             figures |= {f"{prefix}/{metric}/grades/{status}": n for status, n in summary.grades.counts.items()}
-        self.curves([(step, figures)], model)
+        self.curves([(step, figures)], at, model)
 
     def verdicts(self, verdicts: Sequence[Verdict]) -> None:
         if verdicts:
@@ -92,7 +117,9 @@ class Record:
         self._client.log_inputs(self.run_id, datasets, list(map(LoggedModelInput, model_ids)))
 
     def output(self, model: LoggedModel) -> None:
-        self._client.log_outputs(self.run_id, [LoggedModelOutput(model.model_id, step=0)])
+        outputs = self._client.get_run(self.run_id).outputs
+        if not (outputs and outputs.model_outputs):
+            self._client.log_outputs(self.run_id, [LoggedModelOutput(model.model_id, step=0)])
 
     def document(self, content: object, file_name: str) -> None:
         self._client.log_text(self.run_id, json.dumps(to_jsonable_python(content), indent=1), file_name)
@@ -103,9 +130,21 @@ class Record:
     def folder(self, folder: Path, name: str) -> None:
         self._client.log_artifacts(self.run_id, str(folder), name)
 
-    def end(self, status: str) -> None:
+    def end(self, status: str, at: int) -> None:
         """`FINISHED`, `FAILED` or `KILLED`."""
-        self._client.set_terminated(self.run_id, status)
+        self._client.set_terminated(self.run_id, status, at)
+
+    @contextmanager
+    def failed_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self._client.set_terminated(self.run_id, "FAILED")
+            raise
+
+    def _search(self, condition: str) -> list[Run]:
+        query = f"tags.mlflow.parentRunId = '{self.run_id}' and {condition}"
+        return list(self._client.search_runs([self.experiment_id], query, ViewType.ALL))
 
 
 def _key(name: str) -> str:

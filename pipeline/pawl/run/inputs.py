@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from pawl.check.data import dropped
 from pawl.check.fit import check_fit, explained, readings
@@ -37,6 +35,8 @@ class Inputs:
     """For each model from outside the run, the folder, hub revision or registry version that it was."""
     holder: Version | None
     """What the release's alias pointed to."""
+    newest_version: int
+    """Of the registered model that the run releases to."""
     findings: list[Finding]
 
 
@@ -50,6 +50,7 @@ def pin_inputs(
     emit: Emit,
 ) -> Inputs:
     pipeline = plan.pipeline
+    newest = registry.newest(pipeline.release_target[0]) if releasing else 0
     holder = registry.holder(*pipeline.release_target) if releasing else None
     pinned = {pipeline.release_uri: (registry.fetch(holder), holder.uri)} if holder else {}
     for name, (where, model) in external_models(plan).items():
@@ -59,8 +60,8 @@ def pin_inputs(
             raise InputError(f"{where[-1]}: {error}") from None
 
     data, findings = dict(checked.data), list(checked.findings)
-    with TemporaryDirectory(prefix=".start-", dir=workspace.root) as scratch:
-        workers = Workers(plan, workspace, launcher, Path(scratch), emit)
+    with workspace.artifacts.draft() as scratch:
+        workers = Workers(plan, workspace, launcher, scratch, emit)
         platform = _detect_platform(plan, workers)
         if wanted := readings(plan):
             base = workspace.checkpoints.path(pinned["base"][0])
@@ -82,7 +83,7 @@ def pin_inputs(
         models={name: digest for name, (digest, _) in pinned.items()},
     )
     origins = {name: origin for name, (_, origin) in pinned.items()}
-    return Inputs(setup, origins, holder, distinct([*findings, *dropped(data)]))
+    return Inputs(setup, origins, holder, newest, distinct([*findings, *dropped(data)]))
 
 
 def _detect_platform(plan: Plan, workers: Workers) -> Platform:

@@ -3,17 +3,17 @@
 from functools import partial
 
 from pawl.config.spec import Pipeline, merged_gates
-from pawl.lineage.journal import Journal
-from pawl.lineage.models import Version
+from pawl.errors import StageError
+from pawl.lineage.registrar import Registrar
 from pawl.results import ReleaseResult
+from pawl.run.inputs import Inputs
 from pawl.run.judging import Judge, failures
-from pawl.store.workspace import Workspace
+
+RACED = "Another release came while this run was under way. Run again to be judged against the alias's holder."
 
 
-def release(
-    pipeline: Pipeline, holder: Version | None, judge: Judge, journal: Journal, workspace: Workspace
-) -> ReleaseResult:
-    """`holder` is the version that had the alias when the run started."""
+def release(pipeline: Pipeline, inputs: Inputs, judge: Judge, registrar: Registrar) -> ReleaseResult:
+    holder = inputs.holder
     assert pipeline.release is not None
     state, uri = judge.state, pipeline.release_uri
     name, alias = pipeline.release_target
@@ -29,12 +29,12 @@ def release(
     )
     if reason := failures(verdicts):
         return stays(status="held", reason=reason, verdicts=verdicts)
-    with workspace.lock("release"):
-        now = journal.models.holder(name, alias)
-        if now and now.digest == state.head:
-            return stays(status="unchanged", version=now.number, reason="Another run released the same weights.")
-        if now != holder:
-            reason = "The alias moved while this run was under way. Run again to be judged against its new holder."
-            return stays(status="held", version=now.number if now else None, reason=reason, verdicts=verdicts)
-        number = journal.models.release(journal.logged[state.head], name, alias, state.result.run_id)
-    return ReleaseResult(status="released", uri=uri, version=number, verdicts=verdicts)
+    try:
+        now = registrar.release(state.head, name, alias, holder, inputs.newest_version)
+    except StageError as error:
+        return stays(status="held", reason=str(error), verdicts=verdicts)
+    if now and now.released_by == state.result.run_id:
+        return ReleaseResult(status="released", uri=uri, version=now.number, verdicts=verdicts)
+    if now and now.digest == state.head:
+        return stays(status="unchanged", version=now.number, reason="Another run released the same weights.")
+    return stays(status="held", version=now.number if now else None, reason=RACED, verdicts=verdicts)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from types import TracebackType
 from typing import Self
@@ -13,17 +14,22 @@ from pawl.config.plan import Plan
 from pawl.config.spec import StageEntry, merged_gates
 from pawl.errors import StageError
 from pawl.gates.scores import Scores
-from pawl.lineage.client import Connection
-from pawl.lineage.journal import Journal
+from pawl.lineage.client import Connection, no_retries
+from pawl.lineage.courier import Courier
+from pawl.lineage.journal import Journal, run_tags
 from pawl.lineage.models import Models
+from pawl.lineage.outbox import Outbox
+from pawl.lineage.records import Record, create_run
+from pawl.lineage.registrar import Registrar
 from pawl.results import AttemptResult, Checkpoint, Outcome, RunResult, StageResult, attempt_name, values
 from pawl.run.inputs import Checked, pin_inputs
 from pawl.run.judging import Judge, failures
+from pawl.run.leftovers import catch_up
 from pawl.run.release import release
 from pawl.run.state import State
 from pawl.run.workers import Workers
-from pawl.store import atomic
 from pawl.store.digests import digest
+from pawl.store.disk import is_full
 from pawl.store.workspace import Workspace
 from pawl.worker.events import Emit, Event
 from pawl.worker.jobs import StageJob
@@ -42,32 +48,50 @@ class Run:
         self.releasing = releasing and plan.pipeline.release is not None
         connection = Connection(workspace, plan.pipeline.name)
         models = Models(connection, workspace)
-        emit = partial(watcher, "data")
-        self._inputs = inputs = pin_inputs(plan, checked, workspace, launcher, models, self.releasing, emit)
-        self._journal = Journal(connection, models, plan, inputs.setup, inputs.origins, inputs.findings)
-        base = inputs.setup.models["base"]
-        self.result = RunResult(
-            run_id=self._journal.record.run_id,
-            name=plan.pipeline.name,
-            checkpoint=Checkpoint(digest=base, path=workspace.checkpoints.path(base)),
-            data=inputs.setup.data,
-            findings=inputs.findings,
-            stages=[StageResult(name=entry.name, uses=entry.stage.uses) for entry in plan.pipeline.stages],
-            tracking_uri=connection.shown_uri,
-        )
+        with no_retries():
+            catch_up(workspace, connection)
+        with connection.explained():
+            emit = partial(watcher, "data")
+            self._inputs = inputs = pin_inputs(plan, checked, workspace, launcher, models, self.releasing, emit)
+        with ExitStack() as stack, connection.explained():
+            stack.enter_context(no_retries())
+            run_id = create_run(connection, plan.pipeline.name, run_tags(plan, inputs.setup.platform))
+            record, outbox = Record(connection, run_id), Outbox(workspace, connection, run_id)
+            with record.failed_on_error():
+                stack.enter_context(workspace.run_lock(run_id))
+                outbox.open()
+            base = inputs.setup.models["base"]
+            self.result = RunResult(
+                run_id=run_id,
+                name=plan.pipeline.name,
+                checkpoint=Checkpoint(digest=base, path=workspace.checkpoints.path(base)),
+                data=inputs.setup.data,
+                findings=inputs.findings,
+                stages=[StageResult(name=entry.name, uses=entry.stage.uses) for entry in plan.pipeline.stages],
+                tracking_uri=connection.shown_uri,
+            )
+            self._store_result()
+            self._journal = Journal(Courier(outbox), plan)
+            self._journal.start(inputs.setup, inputs.origins, inputs.findings)
+            self._living = stack.pop_all()
+        self._registrar = Registrar(workspace, models, record, self._journal.courier)
         self._state = State(self.result, history={"base": base}, models=dict(inputs.setup.models))
-        self._folder = workspace.run_folder(self.result.run_id)
+        self._folder = workspace.run_folder(run_id)
 
     def __enter__(self) -> Self:
-        self._store_result()
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        if error is not None:
-            self.result.reason = str(error) if isinstance(error, StageError) else f"Stopped by {type(error).__name__}."
+        if isinstance(error, StageError):
+            self.result.reason = str(error)
+        elif error is not None:
+            self.result.reason = "The disk is full." if is_full(error) else f"Stopped by {type(error).__name__}."
         self.result.status = "failed" if self.result.reason else "completed"
-        self._store_result()
-        self._journal.finish(self.result, error)
+        with self._living:
+            # In this order, a kill between the two cannot leave the run open in MLflow.
+            self._journal.end(self.result, error)
+            self._store_result()
+            self._journal.courier.close(in_haste=not isinstance(error, StageError | None))
         self._plan.registry.notify("pawl_run_finished", result=self.result.model_copy(deep=True))
 
     def measure_base(self) -> None:
@@ -129,7 +153,7 @@ class Run:
     def release(self) -> None:
         """Raises `StageError` if the alias is held."""
         judge = self._judge("release")
-        self.result.release = release(self._pipeline, self._inputs.holder, judge, self._journal, self._workspace)
+        self.result.release = release(self._pipeline, self._inputs, judge, self._registrar)
         if self.result.release.status == "held":
             raise StageError(f"{self.result.release.uri} was not moved: {self.result.release.reason}")
 
@@ -186,4 +210,4 @@ class Run:
         return next(stage for stage in self.result.stages if stage.name == entry.name)
 
     def _store_result(self) -> None:
-        atomic.write_text(self._folder / "result.json", self.result.model_dump_json(indent=1))
+        self._workspace.store_result(self.result)

@@ -1,17 +1,29 @@
 """Writes that a crash leaves either whole or absent."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 from uuid import uuid4
 
 
-def write_text(path: Path, text: str) -> None:
+@contextmanager
+def writing(path: Path) -> Iterator[BinaryIO]:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid4().hex}")
-    draft.write_text(text, encoding="utf-8")
-    flush([draft])
-    draft.replace(path)
+    try:
+        with draft.open("wb") as file:
+            yield file
+        flush([draft])
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with writing(path) as file:
+        file.write(text.encode())
 
 
 def flush(files: Iterable[Path]) -> None:

@@ -3,47 +3,81 @@
 import os
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from filelock import FileLock
 
 from pawl.store import atomic
-from pawl.store.digests import files_in, signature, tree_digest
+from pawl.store.digests import LENGTH, files_in, signature, tree_digest
+from pawl.store.locks import if_free
+
+DRAFT = ".draft-"
 
 
 class FolderStore:
     def __init__(self, root: Path) -> None:
         self._root = root
         root.mkdir(parents=True, exist_ok=True)
+        self._lock = FileLock(root / ".lock")
 
     def path(self, name: str) -> Path:
         return self._root / name
 
     def holds(self, name: str) -> bool:
-        """Whether the folder is there, with the content that its name promises."""
+        """Whether the folder is there, with the content that its name promises. Asking counts as a use."""
         folder = self.path(name)
-        return folder.is_dir() and self.digest(folder, files_in(folder)) == name
+        with self._lock:
+            if not folder.is_dir():
+                return False
+            os.utime(folder)
+        return self.digest(folder, files_in(folder)) == name
 
     @contextmanager
     def draft(self) -> Iterator[Path]:
         """An empty folder to fill and `publish`. It is removed if it is not."""
-        with TemporaryDirectory(prefix=".draft-", dir=self._root) as scratch:
-            folder = Path(scratch, "content")
-            folder.mkdir()
-            yield folder
+        with ExitStack() as stack:
+            with self._lock:
+                self.sweep()
+                scratch = Path(
+                    stack.enter_context(TemporaryDirectory(prefix=DRAFT, dir=self._root, ignore_cleanup_errors=True))
+                )
+                stack.enter_context(FileLock(scratch / "lock"))
+            (scratch / "content").mkdir()
+            yield scratch / "content"
+
+    def sweep(self) -> None:
+        """Remove the drafts of processes that died."""
+        with self._lock:
+            for scratch in self._root.glob(f"{DRAFT}*"):
+                with suppress(FileNotFoundError), if_free(FileLock(scratch / "lock")) as abandoned:
+                    if abandoned:
+                        shutil.rmtree(scratch, ignore_errors=True)
+
+    def unused_since(self, moment: float) -> list[str]:
+        with self._lock:
+            return sorted(each.name for each in self._root.glob("[0-9a-f]" * LENGTH) if each.stat().st_mtime < moment)
+
+    def remove(self, name: str, unused_since: float, links: Sequence[Path] = ()) -> bool:
+        """Remove the folder and those that link to it, unless it was used since then. Says whether it did."""
+        with self._lock:
+            folder = self.path(name)
+            if unused := folder.is_dir() and folder.stat().st_mtime < unused_since:
+                for each in (*links, folder):
+                    shutil.rmtree(each, ignore_errors=True)
+        return unused
 
     def publish(self, draft: Path) -> str:
         files = files_in(draft)
         name = tree_digest(draft, files)
-        with FileLock(self._root / ".lock"):
+        with self._lock:
             if not self.holds(name):
                 atomic.flush(files)
                 for file in files:
                     file.chmod(0o444)
                 shutil.rmtree(self.path(name), ignore_errors=True)
-                draft.rename(self.path(name))
+                os.utime(draft.rename(self.path(name)))
                 self._remember(name)
         return name
 
@@ -57,6 +91,8 @@ class FolderStore:
             return self.publish(draft)
 
     def link_out(self, name: str, target: Path) -> None:
+        if target.is_dir() and self.digest(target, files_in(target)) == name:
+            return
         sound = self.holds(name)
         shutil.copytree(self.path(name), target, copy_function=_link, dirs_exist_ok=True)
         if sound:
@@ -77,8 +113,10 @@ class FolderStore:
 
 def _link(source: str, target: str) -> None:
     """A hard link costs no space, but cannot cross file systems."""
-    Path(target).unlink(missing_ok=True)
+    (draft := Path(f"{target}.draft")).unlink(missing_ok=True)
     try:
-        os.link(source, target)
+        os.link(source, draft)
     except OSError:
-        shutil.copyfile(source, target)
+        shutil.copyfile(source, draft)
+    draft.replace(target)
+    draft.unlink(missing_ok=True)  # A rename between two links to one file does nothing.

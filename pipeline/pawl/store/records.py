@@ -10,6 +10,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from pawl.errors import StageError
+
 
 @contextmanager
 def writing(path: Path) -> Iterator[Callable[[bytes], None]]:
@@ -21,6 +23,7 @@ def writing(path: Path) -> Iterator[Callable[[bytes], None]]:
 
 class Records:
     def __init__(self, path: Path) -> None:
+        self._path = path
         self._offsets = np.load(path.with_suffix(".offsets.npy"))
         # Read and not mapped, since mapped pages count as the process's memory.
         self._file = os.open(path, os.O_RDONLY)
@@ -31,4 +34,7 @@ class Records:
         return len(self.sizes)
 
     def __getitem__(self, index: int) -> bytes:
-        return os.pread(self._file, self.sizes[index], self._offsets[index])
+        record = os.pread(self._file, self.sizes[index], self._offsets[index])
+        if len(record) < self.sizes[index]:
+            raise StageError(f"{self._path} is damaged. Run again, and it is made anew.")
+        return record

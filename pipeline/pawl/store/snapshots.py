@@ -58,6 +58,10 @@ class Snapshots:
     def keep(self, name: str, text: str) -> None:
         atomic.write_text(self._folder / f"{name}.txt", text)
 
+    def parts(self, number: int) -> Path:
+        """The folder for what the long draw of that number has finished."""
+        return self._folder / f"draw-{number}"
+
     def clear(self) -> None:
         for step in self.steps():  # None may outlast the rewinds that it was made under.
             self.path(step).unlink()

@@ -45,7 +45,7 @@ class Tokens:
 
 class TokenStore:
     def __init__(self, root: Path, rows: RowStore) -> None:
-        self._folders = FolderStore(root)
+        self.folders = FolderStore(root)
         self._cache = Cache(root / "index", Tokenized)
         self._rows = rows
 
@@ -59,14 +59,14 @@ class TokenStore:
         return found
 
     def holds(self, tokenized: Tokenized) -> bool:
-        return self._folders.holds(tokenized.folder)
+        return self.folders.holds(tokenized.folder)
 
     def open(self, tokenized: Tokenized) -> Tokens:
-        return Tokens(self._folders.path(tokenized.folder))
+        return Tokens(self.folders.path(tokenized.folder))
 
     def _make(self, data: DataSet, renderer: Renderer, whole: bool, advance: Callable[[int], None]) -> Tokenized:
         first_unfit, omitted, targets = None, Counter[str](), 0
-        with self._folders.draft() as draft:
+        with self.folders.draft() as draft:
             with writing(draft / "tokens.bin") as add:
                 for chunk in _by_size(self._rows.rows(data, ""), self._rows.sizes(data)):
                     for each in renderer.render(chunk, whole):
@@ -78,7 +78,7 @@ class TokenStore:
                         omitted.update(each.omitted)
                         targets += int(np.count_nonzero(each.mask))
                     advance(len(chunk))
-            folder = self._folders.publish(draft)
+            folder = self.folders.publish(draft)
         return Tokenized(folder=folder, first_unfit=first_unfit, omitted=omitted, targets=targets)
 
 

@@ -1,26 +1,35 @@
 """The folder that holds everything a run makes."""
 
 import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
 from pathlib import Path
+from uuid import uuid4
 
 from filelock import BaseFileLock, FileLock
+from pydantic import ValidationError
 
 from pawl.errors import InputError
 from pawl.gates.scores import Scores
-from pawl.results import Inspection, Outcome
+from pawl.results import Inspection, Outcome, RunResult
 from pawl.store import atomic
 from pawl.store.cache import Cache
 from pawl.store.folders import FolderStore
+from pawl.store.locks import if_free
 from pawl.store.rows import DataSet, RowFault, RowStore
 from pawl.store.snapshots import Snapshots
 from pawl.store.tokens import TokenStore
 
 FORMAT = 1
+CLOCK_SLACK = 2
+"""Seconds by which a file's time may lag the clock."""
 
 
 class Workspace:
     def __init__(self, root: Path | None = None) -> None:
-        self.root = (root or Path(os.environ.get("PAWL_HOME") or ".pawl")).expanduser().resolve()
+        self.root = root.expanduser().resolve() if root else self.location()
         try:
             self._check_format()
             self.checkpoints = FolderStore(self.root / "checkpoints")
@@ -34,12 +43,56 @@ class Workspace:
         self.sources = Cache(self.root / "checks/sources", dict[str, DataSet])
         self.row_faults = Cache(self.root / "checks/rows", list[RowFault])
         self.inspections = Cache(self.root / "checks/models", Inspection)
+        self.outboxes = self.root / "outbox"
+
+    @staticmethod
+    def location() -> Path:
+        return Path(os.environ.get("PAWL_HOME") or ".pawl").expanduser().resolve()
 
     def lock(self, name: str) -> BaseFileLock:
         return FileLock(self.root / f".{name}.lock")
 
     def run_folder(self, run_id: str) -> Path:
         return self.root / "runs" / run_id
+
+    def run_lock(self, run_id: str) -> BaseFileLock:
+        """Held for as long as the run lives."""
+        return FileLock(self.run_folder(run_id) / ".lock")
+
+    def store_result(self, result: RunResult) -> None:
+        atomic.write_text(self.run_folder(result.run_id) / "result.json", result.model_dump_json(indent=1))
+
+    def result(self, run_id: str) -> RunResult | None:
+        try:
+            return RunResult.model_validate_json((self.run_folder(run_id) / "result.json").read_bytes())
+        except (FileNotFoundError, NotADirectoryError, ValidationError):
+            return None
+
+    def results(self) -> list[RunResult]:
+        return [result for folder in sorted(self.root.glob("runs/*")) if (result := self.result(folder.name))]
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Whatever is used from now on is kept until the end."""
+        with FileLock(marker := self.root / "users" / f"{int(time.time())}-{uuid4().hex}"):
+            try:
+                yield
+            finally:
+                marker.unlink(missing_ok=True)
+
+    def horizon(self, age: timedelta) -> float:
+        """What was last used before this moment is older than `age`, and no live run has used it."""
+        moments = [time.time() - age.total_seconds()]
+        for marker in self.root.glob("users/[0-9]*"):
+            with if_free(FileLock(marker)) as died:
+                if died:
+                    marker.unlink(missing_ok=True)
+                else:
+                    moments.append(int(marker.name.partition("-")[0]) - CLOCK_SLACK)
+        return min(moments)
+
+    def snapshot_folders(self) -> list[Path]:
+        return list(self.root.glob("snapshots/*"))
 
     def snapshots(self, key: str) -> Snapshots:
         return Snapshots(self.root / "snapshots" / key)

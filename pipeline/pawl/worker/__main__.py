@@ -1,7 +1,9 @@
 """`python -m pawl.worker FOLDER` reads FOLDER/request.json and appends to FOLDER/events.jsonl."""
 
+import errno
 import json
 import logging
+import os
 import sys
 import traceback
 from pathlib import Path
@@ -9,6 +11,7 @@ from pathlib import Path
 from pawl.components.registry import Registry
 from pawl.errors import PawlError
 from pawl.processes import exit_with_parent
+from pawl.store.disk import is_full
 from pawl.worker.events import Event, Failed
 from pawl.worker.execute import execute
 from pawl.worker.jobs import Request
@@ -26,6 +29,8 @@ def main(folder: Path) -> None:
             registry = Registry(map(Path, request["plugins"]))
             emit(execute(Request.model_validate(request, context=registry).job, emit))
         except Exception as error:
+            if is_full(error):
+                os._exit(errno.ENOSPC)  # There may be no room for an event.
             traceback.print_exc()
             emit(Failed(reason=str(error) if isinstance(error, PawlError) else f"{type(error).__name__}: {error}"))
 

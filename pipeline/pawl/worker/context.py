@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -29,6 +30,7 @@ from pawl.store.snapshots import Snapshots
 from pawl.store.workspace import Workspace
 from pawl.worker.events import Emit, StepMetrics, progress
 from pawl.worker.jobs import StageJob
+from pawl.worker.parts import COMPLETIONS, draw_in_parts
 from pawl.worker.record import Once, StageRecord
 from pawl.worker.setup import Setup
 
@@ -44,8 +46,17 @@ class Context:
 
     _repeats_rows = False
     """An item that a mix repeated would count twice in a score's interval."""
+    _resumes_draws = True
 
-    def __init__(self, setup: Setup, options: object, seed: int, emit: Emit, label: str = "sampling") -> None:
+    def __init__(
+        self,
+        setup: Setup,
+        options: object,
+        seed: int,
+        emit: Emit,
+        label: str = "sampling",
+        snapshots: Snapshots | None = None,
+    ) -> None:
         self.seed = seed
         self._setup = setup
         self._options = options
@@ -53,6 +64,8 @@ class Context:
         self._label = label
         self._workspace = Workspace(setup.workspace)
         self._tallies: list[Tally] = []
+        self._snapshots = snapshots
+        self._resumable_draws = 0
 
     def rows(self, data: str) -> Sequence[Row]:
         """The rows of a data set or a mix. Each is read from disk when it is asked for."""
@@ -78,12 +91,25 @@ class Context:
             yield rollouts
 
     def sample(
-        self, policy: Policy, rows: Sequence[Row], reward: Reward | None, sampling: Sampling, count: int = 1
+        self,
+        policy: Policy,
+        rows: Sequence[Row],
+        reward: Reward | None,
+        sampling: Sampling,
+        count: int = 1,
+        resumable: bool | None = None,
     ) -> list[Group]:
-        """Draw and grade `count` completions of each row, showing progress."""
+        """Draw and grade `count` completions of each row, showing progress.
+
+        A stage passes `resumable` if each start of its `run` makes this same call. A metric's draws are so by default.
+        """
         with self.rollouts(policy, reward, sampling) as rollouts:
-            advance = self.progress(self._label, len(rows) * count)
-            return rollouts.draw([Prompt(row, count) for row in rows], advance)
+            advance, prompts = self.progress(self._label, len(rows) * count), [Prompt(row, count) for row in rows]
+            if not (self._snapshots and (self._resumes_draws if resumable is None else resumable)):
+                return rollouts.draw(prompts, advance)
+            self._resumable_draws += 1
+            size = max(1, COMPLETIONS[policy.device.type] // count)
+            return draw_in_parts(rollouts, prompts, size, self._snapshots.parts(self._resumable_draws), advance)
 
     def progress(self, label: str, total: int) -> Callable[[int], None]:
         """Show a bar, and return the function that advances it."""
@@ -103,12 +129,14 @@ class Context:
             with cache.lock(key):
                 if (scores := self._workspace.usable_scores(key, self._setup.run)) is None:
                     policy = policy or self._load(checkpoint, frozen=True)
-                    context = Context(self._setup, metric, self._setup.seed, self._emit, f"measuring {name}")
+                    snapshots = self._workspace.snapshots(key)
+                    context = Context(self._setup, metric, self._setup.seed, self._emit, f"measuring {name}", snapshots)
                     set_seed(context.seed)  # Or a score would depend on which other metrics were cached.
                     scores = metric.measure(context, policy)
                     private = scores.private or self._setup.is_private(metric)
                     only_for = self._setup.run if scores.grades.transient else None
                     cache.put(key, scores := scores.model_copy(update={"private": private, "only_for": only_for}))
+                    snapshots.clear()
             found[name] = scores
         return found
 
@@ -132,11 +160,15 @@ class Context:
 
 class StageContext(Context):
     _repeats_rows = True
+    _resumes_draws = False
+    _snapshots: Snapshots
 
     def __init__(self, job: StageJob, emit: Emit, scratch: Path, snapshots: Snapshots) -> None:
         from pawl.engine.loop import Loop
 
-        super().__init__(job.setup, [job.stage, job.metrics], job.seed, (record := StageRecord(emit)).emit)
+        super().__init__(
+            job.setup, [job.stage, job.metrics], job.seed, (record := StageRecord(emit)).emit, snapshots=snapshots
+        )
         self.checkpoint = job.checkpoint
         """The digest of the checkpoint that the stage starts from."""
         self.history = job.history
@@ -146,8 +178,7 @@ class StageContext(Context):
         self._job = job
         self._scratch = scratch
         self._record, self._outcome = record, record.outcome
-        self._loop = Loop(snapshots, job.snapshot_every, self._emit, lambda: self.grades.transient)
-        self._snapshots = snapshots
+        self._loop = Loop(snapshots, job.snapshot_every, self._emit, lambda: self.grades.counts["crashed"])
 
     @property
     def grades(self) -> Tally:
@@ -200,7 +231,16 @@ class StageContext(Context):
         self, learner: Learner, batches: Sequence[Item], state: Sequence[Part] | None = None
     ) -> Iterator[Step[Item]]:
         """`state` is all else that one step hands to the next. Without it, the loop takes no snapshots."""
-        return self._loop.steps(learner, batches, None if state is None else [self._record, *state])
+        from pawl.engine.selection import Selection
+
+        selection = None
+        if metric := learner.options.eval_metric:
+            selection = Selection(learner, partial(self.measure, metric, learner.policy), metric.higher_is_better)
+        yield from self._loop.steps(learner, batches, None if state is None else [self._record, *state], selection)
+        if selection:
+            figures, note = selection.take_best()
+            self.log(figures)
+            self.note(note)
 
     def once(self, name: str, compute: Callable[[], str]) -> str:
         """For work before the loop that is slow, or may not repeat. A resumed stage gets the first result."""

@@ -1,5 +1,6 @@
 """Runs a request in a worker process on this machine, and follows its events."""
 
+import errno
 import logging
 import math
 import os
@@ -50,7 +51,7 @@ class Launcher:
                 child("pawl.worker", [str(folder)], log, WORKER_DEFAULTS, cwd=self._cwd)
             )
             try:
-                for event in _follow(events, worker, deadline, log):
+                for event in _follow(events, worker, deadline):
                     if isinstance(event, Failed):
                         raise StageError(event.reason)
                     if isinstance(event, Finished):
@@ -60,7 +61,12 @@ class Launcher:
                 if not isinstance(error, StageError):
                     _stop(worker, STOP_SECONDS, log)
                 raise
+            if time.monotonic() >= deadline:
+                _stop(worker, OVERTIME_SECONDS, log)
+                raise StageError("The attempt ran past its `timeout`. Raise that, and run again to resume.")
             status = worker.wait()
+        if status == errno.ENOSPC:
+            raise OSError(status, os.strerror(status))
         if status >= 0:
             raise StageError(f"The worker exited with status {status} before it finished.")
         hint = " It may have run out of memory." if status == -signal.SIGKILL else ""
@@ -79,15 +85,19 @@ def _stop(worker: Fork | Popen[bytes], seconds: float, log: Path) -> None:
                 warn("The worker failed before its snapshot. See %s.", log)
 
 
-def _follow(events: Path, worker: Fork | Popen[bytes], deadline: float, log: Path) -> Iterator[Event]:
-    unfinished, alive = b"", True
+def _is_alive(worker: Fork | Popen[bytes]) -> bool:
+    try:
+        worker.wait(POLL_SECONDS)
+    except TimeoutExpired:
+        return True
+    return False
+
+
+def _follow(events: Path, worker: Fork | Popen[bytes], deadline: float) -> Iterator[Event]:
+    """Until the worker has ended, or the deadline has passed."""
+    unfinished, going = b"", True
     with events.open("rb") as file:
-        while alive:
-            with suppress(TimeoutExpired):
-                worker.wait(POLL_SECONDS)
-                alive = False
+        while going:
+            going = _is_alive(worker) and time.monotonic() < deadline
             *lines, unfinished = (unfinished + file.read()).split(b"\n")
             yield from map(EVENT.validate_json, lines)
-            if alive and time.monotonic() > deadline:
-                _stop(worker, OVERTIME_SECONDS, log)
-                raise StageError("The attempt ran past its `timeout`. Raise that, and run again to resume.")

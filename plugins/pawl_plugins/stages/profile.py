@@ -69,7 +69,7 @@ class Profile(Stage):
         rows = ctx.rows(self.data)
         distinct = {repr(row): row for row in rows}  # A mix repeats rows.
         sampling = Sampling(self.max_tokens, self.temperature)
-        groups = ctx.sample(policy, list(distinct.values()), self.reward, sampling, self.samples)
+        groups = ctx.sample(policy, list(distinct.values()), self.reward, sampling, self.samples, resumable=True)
         rates = {key: group.pass_rate for key, group in zip(distinct, groups, strict=True)}
         solved = [round(rate * self.samples) for rate in rates.values() if rate is not None]
         if len(solved) * 2 < len(rates):
