@@ -136,7 +136,7 @@ def test_the_digest_is_of_the_rows_and_not_of_the_file(folder):
 def test_a_mix_leaves_no_row_out_of_training_and_repeats_none_in_a_metric(bench, base, tmp_path):
     mix, data = {"big": 0.6, "small": 0.4}, {"big": ROWS[:90], "small": ROWS[90:]}
     job = bench.job({"uses": "sft", "data": mix}, base, **data)
-    trained = StageContext(job, lambda event: None, tmp_path).rows(job.stage.data)
+    trained = StageContext(job, lambda event: None, tmp_path, bench.workspace.snapshots("key")).rows(job.stage.data)
     assert Counter(row[SOURCE] for row in trained) == {"big": 90, "small": 60}
     assert len({row["prompt"] for row in trained}) == 100
     measured = bench.context(job.stage, **data).rows(job.stage.data)

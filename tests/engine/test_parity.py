@@ -13,6 +13,7 @@ import tiny
 from pawl import Lora, Sample, StageError
 from pawl.engine import Objective, PrefixTree, Scoring, TreeLayout, accumulate, memory, onednn, packing
 from pawl.engine import policy as policy_module
+from pawl.worker import hardware
 from pawl_plugins.losses import ClippedPolicy, Likelihood
 
 PACKED = ["llama", "qwen3", "mistral", "gemma2", "gpt2", "granite", "cohere"]
@@ -131,7 +132,7 @@ def test_large_scores_are_not_rounded_under_autocast():
 def test_the_token_budget_follows_free_memory(model_folder, monkeypatch):
     policy, found = tiny.policy(model_folder()), []
     monkeypatch.setitem(memory.TRAINING_TOKENS, tiny.DEVICE, [1024, 2048, 4096])
-    monkeypatch.setitem(memory.LOGITS_PER_CHUNK, tiny.DEVICE, 1000)
+    monkeypatch.setitem(hardware.LOGITS_PER_CHUNK, tiny.DEVICE, 1000)
     for megabytes in (5, 30, 1000):
         monkeypatch.setattr(memory, "free_memory", lambda device, size=megabytes: size * 10**6)
         memory.fit_memory(policy)

@@ -81,7 +81,9 @@ def test_the_loss_is_the_mean_over_the_batchs_tokens_and_not_over_micro_batches(
 
 
 def test_an_ungraded_rollout_is_counted_and_moves_no_mean():
-    figures = describe([Group({}, [1], [Rollout(Completion(), "", Grade.of(each)) for each in (1, None, 1, 1)])])
+    figures = describe(
+        [Group({}, [1], [Rollout(Completion([5], [0.0]), "", Grade.of(each)) for each in (1, None, 1, 1)])]
+    )
     assert (figures["ungraded"], figures["reward"], figures["tied_groups"]) == (0.25, 1, 1)
 
 

@@ -66,9 +66,11 @@ def test_a_stage_stops_early_if_most_grades_fail(bench, unsure):
         bench.run(RLVR | {"data": "rows", "reward": Table(scores={})}, unsure, rows=tiny.copy_rows("ab"))
 
 
-def test_a_stage_that_fails_says_what_broke_its_reward(bench, unsure):
-    with pytest.raises(StageError, match=r"None of the 1 steps.*table raised KeyError"):
-        bench.run(RLVR | {"data": "rows", "steps": 1, "reward": Table(scores={})}, unsure, rows=tiny.copy_rows("ab"))
+@pytest.mark.parametrize(("batch_size", "reason"), [(1, "None of the 1 steps"), (8, "Most grades failed")])
+def test_a_stage_that_fails_says_what_broke_its_reward(bench, unsure, batch_size, reason):
+    stage = RLVR | {"data": "rows", "steps": 1, "batch_size": batch_size, "reward": Table(scores={})}
+    with pytest.raises(StageError, match=f"{reason}.*table raised KeyError"):
+        bench.run(stage, unsure, rows=tiny.copy_rows("ab"))
 
 
 def test_scores_with_a_crash_serve_one_run_and_others_are_kept(bench, unsure, monkeypatch):
