@@ -165,4 +165,4 @@ def test_the_detectable_drop_is_detected_as_often_as_promised(items):
     chances = [CHANCE_FLIPS / 2 + drop, 1 - CHANCE_FLIPS - drop, CHANCE_FLIPS / 2]
     changes = random.choice([-1, 0, 1], (400, items), p=chances)
     caught = [paired_difference((each > 0).tolist(), (each < 0).tolist()).high < 0 for each in changes]
-    assert np.mean(caught) == pytest.approx(POWER, abs=0.06)
+    assert POWER <= np.mean(caught) < 0.92

@@ -9,6 +9,8 @@ from pydantic import BaseModel
 CONFIDENCE = 0.95
 _Z = NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
 POWER = 0.8
+_AIMED_POWER = 0.86
+"""The normal approximation is too hopeful for a few dozen items, so it aims higher."""
 CHANCE_FLIPS = 0.1
 """The share of items that are taken to change between two checkpoints of equal skill."""
 
@@ -44,7 +46,7 @@ def paired_difference(new: Sequence[float], old: Sequence[float]) -> Estimate:
 
 
 def detectable_drop(items: int) -> float | None:
-    """The drop in a share whose paired interval excludes zero with the chance `POWER`."""
+    """The drop in a share whose paired interval excludes zero with at least the chance `POWER`."""
     # It solves drop = effect * sqrt(flips + drop - drop ** 2), a quadratic.
     squared = detectable_effect(items) ** 2
     drop = (squared + math.sqrt(squared**2 + 4 * (1 + squared) * squared * CHANCE_FLIPS)) / (2 * (1 + squared))
@@ -53,7 +55,7 @@ def detectable_drop(items: int) -> float | None:
 
 def detectable_effect(items: int) -> float:
     """The same for any score, in standard deviations of an item's change."""
-    return (_Z + NormalDist().inv_cdf(POWER)) / math.sqrt(items)
+    return (_Z + NormalDist().inv_cdf(_AIMED_POWER)) / math.sqrt(items)
 
 
 def _binary(values: Sequence[float]) -> bool:
