@@ -85,7 +85,7 @@ class Trial:
             for stage, expected in zip(result.stages, unbroken["stages"], strict=True):
                 assert stage.input in (None, expected["input"]), f"{stage.name} started from other weights"
                 if stage.status == "accepted":
-                    assert (stage.status, stage.output) == (expected["status"], expected["output"])
+                    assert (stage.status, stage.output) == (expected["status"], expected["output"]), stage
                     assert stage.output in self.damaged or workspace.checkpoints.holds(stage.output)
 
     def check_end(self, result, unbroken):

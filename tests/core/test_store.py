@@ -155,3 +155,14 @@ def test_rows_that_are_cut_short_while_they_are_read_are_an_error(tmp_path):
     os.truncate(file, file.stat().st_size - 1)
     with pytest.raises(StageError, match="is damaged"):
         rows[2]
+
+
+@pytest.mark.parametrize("file", ["generation_config.json", "chat_template.jinja"])
+def test_a_checkpoint_that_is_damaged_but_still_loads_is_not_used(tmp_path, model_folder, file):
+    bench = tiny.Bench(Workspace(tmp_path))
+    base = bench.store(model_folder())
+    path = bench.path(base) / file
+    path.chmod(0o644)
+    os.truncate(path, path.read_text().find("{% if") if file.endswith("jinja") else 5)
+    with pytest.raises(StageError, match="was damaged on disk"):
+        bench.run({"uses": "sft", "data": "rows", "steps": 1}, base, rows=tiny.copy_rows("ab"))

@@ -79,6 +79,15 @@ def test_each_failure_is_counted_apart_and_costs_no_other_grade(grade, function)
     assert set(psutil.Process().children()) <= before
 
 
+def test_a_grader_that_is_killed_once_costs_no_grade(grade):
+    source = (
+        "import os\ndef f(completion):\n"
+        "    if not os.path.exists('killed'):\n        open('killed', 'w')\n        os.kill(os.getpid(), 9)\n"
+        "    return 1"
+    )
+    assert [each.score for each in grade(source, ["a", "b"])] == [1, 1]
+
+
 def test_a_reason_does_not_repeat_a_completion(grade):
     (crashed,) = grade("def f(completion): return {}[completion.lower()]", ["Words that must stay in the workspace"])
     assert crashed.reason == "mine.py:f raised KeyError at mine.py, line 1"

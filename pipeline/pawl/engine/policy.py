@@ -3,7 +3,7 @@
 import copy
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property, partial
 from itertools import repeat
@@ -54,12 +54,16 @@ def load_model(folder: Path, device: torch.device) -> Any:
 class Policy:
     """Holds fp32 master weights, and computes under bf16 autocast where the platform says so."""
 
-    def __init__(self, folder: Path, platform: Platform, chat: Chat) -> None:
+    def __init__(
+        self, folder: Path, platform: Platform, chat: Chat, after_reading: Callable[[], None] = lambda: None
+    ) -> None:
         self.folder = folder
+        self._after_reading = after_reading
         self.chat = chat
         self.device = torch.device(platform.device)
         self.dtype = torch.bfloat16 if platform.precision == "bf16" else torch.float32
         self.model = load_model(folder, self.device)
+        after_reading()
         self.config = self.model.config.get_text_config()
         self.context_length = context_length(self.config)
         self.micro_batch_tokens = MICRO_BATCH_TOKENS[self.device.type]
@@ -81,7 +85,9 @@ class Policy:
 
     @cached_property
     def renderer(self) -> Renderer:
-        return Renderer.load(self.folder, self.chat, self.model.generation_config)
+        renderer = Renderer.load(self.folder, self.chat, self.model.generation_config)
+        self._after_reading()
+        return renderer
 
     @property
     def tokenizer(self) -> Any:

@@ -149,6 +149,7 @@ class Run:
         self._plan.registry.notify("pawl_stage_finished", result=stage.model_copy(deep=True))
         if stage.status == "rolled_back" and entry.on_failure == "stop":
             raise StageError(f'The stage "{entry.name}" was rolled back: {stage.attempts[-1].reason}')
+        self._workspace.checkpoints.require(state.head)  # Or later stages would fail, and perhaps be passed over.
 
     def release(self) -> None:
         """Raises `StageError` if the alias is held."""

@@ -88,6 +88,7 @@ class Workers:
         if found is None or not all(map(self._workspace.tokens.holds, found.tokenized)):
             found = self.launch(job).inspection
             assert found is not None
+            self._workspace.checkpoints.require(job.model.name)
             self._workspace.inspections.put(key, found)
         return found
 

@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 
 from filelock import FileLock
 
+from pawl.errors import StageError
 from pawl.store import atomic
 from pawl.store.digests import LENGTH, files_in, signature, tree_digest
 from pawl.store.locks import if_free
@@ -33,6 +34,10 @@ class FolderStore:
                 return False
             os.utime(folder)
         return self.digest(folder, files_in(folder)) == name
+
+    def require(self, name: str) -> None:
+        if not self.holds(name):
+            raise StageError(f"{self.path(name)} was damaged on disk. Run again, and it is made anew.")
 
     @contextmanager
     def draft(self) -> Iterator[Path]:

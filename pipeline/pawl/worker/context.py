@@ -143,7 +143,11 @@ class Context:
     def _load(self, checkpoint: str, frozen: bool, chat: Chat | None = None) -> Policy:
         from pawl.engine import Policy
 
-        policy = Policy(self._workspace.checkpoints.path(checkpoint), self._setup.platform, chat or self._setup.chat)
+        # `transformers` passes over some damaged files, and half a chat template may still render.
+        (check := partial(self._workspace.checkpoints.require, checkpoint))()
+        policy = Policy(
+            self._workspace.checkpoints.path(checkpoint), self._setup.platform, chat or self._setup.chat, check
+        )
         policy.model.requires_grad_(not frozen)
         return policy
 

@@ -1,7 +1,7 @@
 """Keeps the function's process alive, and starts another when one hangs or dies."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
@@ -15,6 +15,10 @@ IMPORT_SECONDS = 600
 
 class FunctionError(Exception):
     """The function raised, or its process ended."""
+
+
+class ProcessEndedError(FunctionError):
+    pass
 
 
 @dataclass
@@ -54,6 +58,8 @@ class Host:
 
     def _alone(self, reply: Reply) -> list[Grade]:
         try:
+            with suppress(ProcessEndedError):  # It may have been killed. If the reply is to blame, it ends again.
+                return self._call([reply])
             return self._call([reply])
         except (FunctionError, TimeoutError) as error:
             return [
@@ -75,7 +81,7 @@ class Host:
             fault, answer = self._pipe.recv()
         except (EOFError, ConnectionError):
             self.close()
-            raise FunctionError("ended its process") from None
+            raise ProcessEndedError("ended its process") from None
         if fault:
             raise FunctionError(fault)
         return answer
