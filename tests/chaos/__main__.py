@@ -9,7 +9,7 @@ from collections import Counter
 from itertools import count
 from pathlib import Path
 from random import Random
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, mkdtemp
 
 from pawl_flows.environment import apply_defaults
 
@@ -67,7 +67,12 @@ def main():
         for name in ("MLFLOW_TRACKING_URI", "PREFECT_API_URL", "PAWL_HOME"):
             os.environ.pop(name, None)
         os.environ["OMP_NUM_THREADS"] = "1"
-        return run(arguments.inside, arguments.faults, arguments.seed)
+        try:
+            return run(arguments.inside, arguments.faults, arguments.seed)
+        except Exception:
+            kept = shutil.copytree(arguments.inside / "disk", mkdtemp(prefix="pawl-chaos-"), dirs_exist_ok=True)
+            print(f"The workspaces are kept in {kept}.")
+            raise
     with TemporaryDirectory() as folder:
         mounts = ["--dev-bind", "/", "/", "--size", str(DISK_BYTES), "--tmpfs", f"{folder}/disk"]
         again = [sys.executable, "-m", "chaos", *sys.argv[1:], "--inside", folder]

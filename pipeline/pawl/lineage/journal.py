@@ -116,7 +116,8 @@ class AttemptJournal:
         points, self._points, self._flushed_at = self._points, [], time.monotonic()
         if points:
             self._courier.send(Curves(attempt=self._attempt, points=points))
-        self._courier.nudge()
+        else:
+            self._courier.nudge()  # What an outage held up should not wait for the next point.
 
     def outcome(self, outcome: Outcome, cached: bool) -> None:
         self._points += [*(outcome.curves if cached else []), (0, outcome.figures)]
