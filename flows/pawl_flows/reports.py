@@ -12,7 +12,7 @@ from pawl.check.grade import Graded
 from pawl.check.power import GatePower
 from pawl.check.preview import Preview, PreviewRow
 from pawl.check.report import Report
-from pawl.check.resources import Resources, shown
+from pawl.check.resources import Footprint, shown
 from pawl.config.findings import Finding
 from pawl_flows.summary import printable, table
 
@@ -85,7 +85,7 @@ def _gate_row(gate: GatePower) -> list[str]:
     return [gate.metric, f"{gate.items:,}" if gate.items else "-", f"{gate.max_drop:g}" if gate.max_drop else "-", drop]
 
 
-def _print_resources(resources: Resources, console: Console) -> None:
+def _print_resources(resources: Footprint, console: Console) -> None:
     rows = [
         [f"{name}: memory", shown(size), shown(resources.memory_available)] for name, size in resources.memory.items()
     ]

@@ -1,5 +1,6 @@
 """What a plugin imports. Nothing here loads torch: that is `pawl.engine`."""
 
+from pawl import ranks
 from pawl.components.hooks import hookimpl
 from pawl.components.kinds import Advantage, Loss, Metric, Reward, Sampler, Schedule, Stage
 from pawl.components.options import DataRef, ModelRef, Name, Options, find
@@ -70,5 +71,6 @@ __all__ = [
     "grading",
     "hookimpl",
     "prompt_messages",
+    "ranks",
     "without_quoting",
 ]

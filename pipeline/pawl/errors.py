@@ -27,6 +27,9 @@ class DivergenceError(StageError):
         super().__init__(f"{symptom}. If the model is in training, lower `lr`.")
         self.symptom = symptom
 
+    def __reduce__(self) -> tuple[type["DivergenceError"], tuple[str]]:
+        return type(self), (self.symptom,)
+
 
 class WorkerKilledError(StageError):
     """The same job may succeed in another worker."""

@@ -32,6 +32,8 @@ class Outcome(BaseModel, ser_json_inf_nan="constants"):
 
 class ModelSize(BaseModel, frozen=True):
     parameters: int
+    embeddings: int
+    """Of the parameters, those of the embeddings and the head."""
     layers: int
     hidden: int
     intermediate: int

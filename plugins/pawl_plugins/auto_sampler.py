@@ -16,6 +16,7 @@ class AutoSampler(Sampler):
     """`vllm` on a GPU where it is installed, and otherwise `torch`."""
 
     uses = "auto"
+    spreads = True
 
     def resolved(self, device: str) -> Sampler:
         return (VllmSampler() if device == "cuda" and installed_version() else TorchSampler()).resolved(device)

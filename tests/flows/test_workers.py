@@ -16,6 +16,7 @@ from pawl import StageError
 from pawl.components.registry import Registry
 from pawl.worker.jobs import Request
 from pawl.worker.launch import WORKER_DEFAULTS, Launcher
+from pawl.worker.resources import Resources
 from waiting import wait_for
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Workers are forked on Linux alone.")
@@ -59,7 +60,7 @@ class Scripts:
         stage = Registry(plugins).lookup("stage", "script")(code=dedent(code))
         self.last = self.folder / str(next(self._numbers))
         request = Request(plugins=plugins, job=self._bench.job(stage, "any"))
-        finished = self.launcher.launch(request, self.last, self.last / "log.txt", lambda event: None)
+        finished = self.launcher.launch(request, Resources(), self.last, self.last / "log.txt", lambda event: None)
         return [json.loads(note) for note in finished.outcome.notes]
 
 

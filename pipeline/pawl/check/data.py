@@ -8,7 +8,7 @@ from pawl.check.rows import check_rows
 from pawl.check.uses import uses
 from pawl.components.base import Component
 from pawl.components.kinds import Metric
-from pawl.components.options import locate
+from pawl.components.options import Location, find, locate
 from pawl.config.findings import Finding
 from pawl.config.plan import Plan
 from pawl.config.spec import Pipeline
@@ -17,21 +17,25 @@ from pawl.data.views import mix_sizes
 from pawl.errors import InputError
 from pawl.store.rows import DataSet
 from pawl.store.workspace import Workspace
+from pawl.worker.resources import Resources
 
 
 def check_data(plan: Plan, workspace: Workspace, golds: int | None) -> tuple[dict[str, DataSet], list[Finding]]:
     """`golds` is how many gold answers of each data set to try, or `None` for all."""
     pipeline = plan.pipeline
     data, findings = prepare(plan, workspace, (name for use in uses(pipeline) for name in use.data.names))
-    obstacles, broken = check_components(pipeline, plan.folder)
+    obstacles, broken = check_components(pipeline, plan.folder, here=not pipeline.has_foreign_workers)
     data, faults = check_rows(plan, workspace, data, golds, broken)
-    findings += obstacles + faults
+    findings += [*obstacles, *faults, *_check_spreading(pipeline)]
     findings += check_overlap(pipeline, workspace.data, data)
     return data, findings + list(_check_mixes(pipeline, data))
 
 
-def check_components(options: object, folder: Path) -> tuple[list[Finding], list[Component]]:
-    """What keeps the components in a tree of options from working on this machine, and those components."""
+def check_components(options: object, folder: Path, here: bool = True) -> tuple[list[Finding], list[Component]]:
+    """What keeps the components in a tree of options from working on this machine, and those components.
+
+    Unless they are to run `here`, a worker reports their obstacles when the run starts.
+    """
     missing = {where: folder / path for where, path in locate(options, Path) if not (folder / path).exists()}
     findings = [Finding.at(where, f"{path} does not exist.") for where, path in missing.items()]
     broken = []
@@ -42,7 +46,7 @@ def check_components(options: object, folder: Path) -> tuple[list[Finding], list
         if obstacles is None:
             obstacles = [] if lacks_files else list(component.obstacles(folder))
             asked.append((component, obstacles))
-        findings += [Finding.at(where, obstacle) for obstacle in obstacles]
+        findings += [Finding.at(where, obstacle) for obstacle in obstacles if here]
         broken += [component] if obstacles or lacks_files else []
     return findings, broken
 
@@ -64,6 +68,20 @@ def dropped(data: Mapping[str, DataSet]) -> Iterator[Finding]:
             first = f" The first bad row is {each.first_bad_row}" if each.first_bad_row else ""
             message = f"{each.rows:,} rows are used. Left out are {'; '.join(counts)}.{first}"
             yield Finding.at(("data", name), message, "note")
+
+
+def _check_spreading(pipeline: Pipeline) -> Iterator[Finding]:
+    jobs: list[tuple[Location, object, Resources]] = [
+        (("metrics", name), metric, pipeline.resources) for name, metric in pipeline.metrics.items()
+    ]
+    for index, entry in enumerate(pipeline.stages):
+        read = [entry.attempts, pipeline.metrics if entry.stage.reviews_run else {}]
+        jobs.append((("stages", index), read, pipeline.resources_of(entry)))
+    for where, options, resources in jobs:
+        alone = [each.uses for each in find([options, pipeline.sampler], Component) if not each.spreads]
+        if alone and resources.ranks > 1:
+            message = f"it runs in one process, and not {resources.ranks}, since {alone[0]} does not set `spreads`."
+            yield Finding.at(where, message, "warning")
 
 
 def _check_mixes(pipeline: Pipeline, data: Mapping[str, DataSet]) -> Iterator[Finding]:

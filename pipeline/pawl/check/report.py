@@ -8,7 +8,7 @@ from pydantic import BaseModel, computed_field
 from pawl.check.data import check_data, dropped
 from pawl.check.fit import check_fit, explained, readings
 from pawl.check.power import GatePower, gate_powers, weak_gates
-from pawl.check.resources import Resources, estimate, shortages
+from pawl.check.resources import Footprint, estimate, shortages
 from pawl.config.findings import Finding, distinct
 from pawl.config.plan import PipelineSource, Plan, read_plan
 from pawl.errors import InputError, PawlError
@@ -24,7 +24,7 @@ class Report(BaseModel):
     findings: list[Finding] = []
     data: dict[str, DataSet] = {}
     gates: list[GatePower] = []
-    resources: Resources | None = None
+    resources: Footprint | None = None
 
     @computed_field  # type: ignore[prop-decorator]
     @property

@@ -13,6 +13,8 @@ from pawl.components.training import TrainingStage
 from pawl.config.findings import Finding
 from pawl.config.spec import Pipeline
 from pawl.worker.hardware import TRAINING_TOKENS, device_memory, key_value_budget, pass_bytes
+from pawl.worker.jobs import spreads
+from pawl.worker.resources import Resources
 from pawl.worker.setup import Platform
 
 RUNTIME_BYTES = 2**30
@@ -21,29 +23,30 @@ SNAPSHOTS = 4
 """Three, and a draft."""
 
 
-class Resources(BaseModel, frozen=True):
+class Footprint(BaseModel, frozen=True):
     device: str
     precision: str
     parameters: int
     memory: dict[str, int]
-    """Peak bytes on the device, by stage."""
+    """Peak bytes on each device, by stage."""
     memory_available: int
     disk: int
     """Bytes of checkpoints and snapshots, if nothing is cached and no stage is retried."""
     disk_available: int
 
 
-def estimate(pipeline: Pipeline, fitting: Fitting, platform: Platform, workspace: Path) -> Resources:
+def estimate(pipeline: Pipeline, fitting: Fitting, platform: Platform, workspace: Path) -> Footprint:
     checkpoints = 1 + sum(entry.stage.saves_weights for entry in pipeline.stages)
     in_full = [each for entry in pipeline.stages if isinstance(each := entry.stage, TrainingStage) and not each.lora]
     # Of the weights, AdamW's two moments, and perhaps the best weights so far.
     in_snapshots = SNAPSHOTS * max((3 + bool(stage.eval_metric) for stage in in_full), default=0)
-    return Resources(
+    return Footprint(
         device=platform.device,
         precision=platform.precision,
         parameters=fitting.size.parameters,
         memory={
-            entry.name: max(_memory(stage, fitting, platform) for stage in entry.attempts) for entry in pipeline.stages
+            entry.name: max(_memory(stage, fitting, platform, pipeline.resources_of(entry)) for stage in entry.attempts)
+            for entry in pipeline.stages
         },
         memory_available=device_memory(platform.device),
         disk=(checkpoints + in_snapshots) * 4 * fitting.size.parameters,
@@ -51,13 +54,14 @@ def estimate(pipeline: Pipeline, fitting: Fitting, platform: Platform, workspace
     )
 
 
-def shortages(pipeline: Pipeline, resources: Resources) -> Iterator[Finding]:
+def shortages(pipeline: Pipeline, resources: Footprint) -> Iterator[Finding]:
     """Warnings, since these are estimates, and the run may be meant for another machine."""
     for index, entry in enumerate(pipeline.stages):
-        if (needed := resources.memory[entry.name]) > resources.memory_available:
+        here = not pipeline.resources_of(entry).remote
+        if here and (needed := resources.memory[entry.name]) > resources.memory_available:
             message = (
                 f"it needs about {shown(needed)} of memory, and the {resources.device} has "
-                f"{shown(resources.memory_available)}. Use `lora`, a smaller model or a larger machine."
+                f"{shown(resources.memory_available)}. Use `lora`, more `gpus`, a smaller model or a larger machine."
             )
             yield Finding.at(("stages", index), message, "warning")
     if resources.disk > resources.disk_available:
@@ -72,9 +76,10 @@ def shown(size: int) -> str:
     return ByteSize(size).human_readable(separator=" ")
 
 
-def _memory(stage: Stage, fitting: Fitting, platform: Platform) -> int:
-    size, device = fitting.size, platform.device
-    width = 2 if platform.precision == "bf16" else 4
+def _memory(stage: Stage, fitting: Fitting, platform: Platform, resources: Resources) -> int:
+    size, ranks = fitting.size, resources.ranks if spreads(stage) else 1
+    device = "cpu" if resources.on_cpus else "cuda" if resources.gpus else platform.device
+    width = 2 if platform.precision == "bf16" or (device, platform.device) == ("cuda", "cpu") else 4
     names = {name for data in find(stage, DataRef) for name in data.names}
     longest = max((int(fit.lengths.max()) for fit in fitting.fits.values() if fit.name in names), default=0)
     longest = min(longest + getattr(stage, "max_tokens", 0), getattr(stage, "max_length", None) or size.context)
@@ -84,9 +89,9 @@ def _memory(stage: Stage, fitting: Fitting, platform: Platform) -> int:
     )
     # Full training holds a gradient and AdamW's two moments beside each weight.
     copies = others + (4 if training and not training.lora else stage.weight_copies)
-    total = RUNTIME_BYTES + copies * 4 * size.parameters + pass_bytes(device, size.parameters, width)
+    total = RUNTIME_BYTES + copies * 4 * size.parameters // ranks + pass_bytes(device, size, width, sharded=ranks > 1)
     if training and training.eval_metric and not training.lora and device == "cpu":
-        total += 4 * size.parameters  # The best weights so far.
+        total += 4 * size.parameters // ranks  # The best weights so far.
     if stage.saves_weights:
         tokens = max(longest, (training and training.micro_batch_tokens) or min(TRAINING_TOKENS[device]))
         total += tokens * size.activation_bytes(width)
@@ -94,6 +99,6 @@ def _memory(stage: Stage, fitting: Fitting, platform: Platform) -> int:
         on_cpu = device == "cpu"
         rows = training.batch_size * getattr(stage, "group_size", 1) if training else 1024
         total += min(key_value_budget(device), rows * longest * size.key_values_per_token * (4 if on_cpu else width))
-        copied = on_cpu or width == 2 or (training and training.lora)
+        copied = on_cpu or ranks > 1 or width == 2 or (training and training.lora)
         total += width * size.parameters if copied else 0  # The sampler's copy.
     return total

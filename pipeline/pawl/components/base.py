@@ -26,6 +26,8 @@ class Component(Options):
     """Whether its prompts may be harmful, so that answers to them must stay in the workspace."""
     packages: ClassVar[tuple[str, ...]] = ()
     """Distributions whose versions shape the result, and so join the cache key."""
+    spreads: ClassVar[bool] = True
+    """Whether it can run on several ranks at once. A stage, a metric or a sampler must say so itself."""
     one_of: ClassVar[tuple[str, ...]] = ()
     """Methods of the kind that are defined by each other, so that a subclass must define one."""
 

@@ -24,7 +24,8 @@ class Stage(Component):
     """One step of a pipeline. It runs in a worker process and may save a candidate checkpoint."""
 
     kind = "stage"
-    neighbour_keys = ("name", "gates", "retry", "on_failure", "snapshot_every", "restarts", "timeout")
+    spreads = False
+    neighbour_keys = ("name", "gates", "retry", "on_failure", "snapshot_every", "restarts", "timeout", "resources")
     makes: ClassVar[tuple[str, ...]] = ()
     """Artifacts that later stages can count on."""
     reviews_run: ClassVar[bool] = False
@@ -90,6 +91,7 @@ class Metric(Component):
     """Scores a policy item by item, so that two checkpoints can be compared in pairs."""
 
     kind = "metric"
+    spreads = False
     higher_is_better: ClassVar[bool] = True
     is_share: ClassVar[bool] = False
     """Whether scores lie between 0 and 1, so that `pawl check` can tell the drop that a gate detects."""
@@ -102,9 +104,10 @@ class Sampler(Component):
     """Draws completions from a policy."""
 
     kind = "sampler"
+    spreads = False
 
     def resolved(self, device: str) -> Sampler:
-        """The sampler that a run on `device` uses and puts in its cache keys. Asked once, in the flow process."""
+        """The sampler that a run on `device` uses and puts in its cache keys. A worker asks, once."""
         return self
 
     @abstractmethod

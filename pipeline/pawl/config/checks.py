@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator
+from importlib.util import find_spec
 from os.path import isdir
 from pathlib import Path
 
@@ -62,6 +63,15 @@ def check_stages(pipeline: Pipeline) -> Iterator[Fault]:
                 )
         yield from ((("stages", index), fault) for fault in entry.stage.faults(pipeline.metrics))
         made.update(entry.stage.makes)
+
+
+def check_resources(pipeline: Pipeline) -> Iterator[Fault]:
+    yield from ((("resources",), fault) for fault in pipeline.resources.faults())
+    for index, entry in enumerate(pipeline.stages):
+        if entry.resources.model_fields_set:
+            yield from ((("stages", index, "resources"), fault) for fault in pipeline.resources_of(entry).faults())
+    if any(each.executor == "ray" for each in pipeline.sites) and not find_spec("ray"):
+        yield ("resources",), 'Ray is not installed. Run `pip install "pawl-posttrain[ray]"`.'
 
 
 def _check_data_names(pipeline: Pipeline, faulty: Collection[str]) -> Iterator[Fault]:

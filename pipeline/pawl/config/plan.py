@@ -64,6 +64,7 @@ def read_plan(source: PipelineSource, overrides: Sequence[str] = ()) -> tuple[Pl
         pipeline = sound
 
     faults = [*checks.check_names(pipeline, folder, lost_names(document, pipeline)), *checks.check_stages(pipeline)]
+    faults += checks.check_resources(pipeline)
     try:
         pipeline = pipeline.model_copy(update={"chat": pipeline.chat.resolved(folder)})
     except InputError as error:

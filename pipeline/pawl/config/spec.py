@@ -14,6 +14,7 @@ from pawl.data.chat import Chat
 from pawl.data.sources import Source
 from pawl.gates.verdicts import Gate
 from pawl.worker.jobs import SNAPSHOT_EVERY
+from pawl.worker.resources import Resources
 from pawl.worker.setup import Precision
 
 RESTARTS = 2
@@ -36,6 +37,8 @@ class StageEntry(Options):
     """How often, in one attempt, a killed worker is replaced."""
     timeout: Duration | None = None
     """For each attempt, its measurement included."""
+    resources: Resources = Resources()
+    """Laid over the pipeline's, key by key."""
 
     @property
     def attempts(self) -> list[Stage]:
@@ -83,6 +86,8 @@ class Pipeline(Options):
     precision: Precision = "auto"
     """Of the arithmetic; weights stay fp32. `auto` is bf16 where the device is fast at it."""
     sampler: Sampler = Field("auto")  # type: ignore[assignment]
+    resources: Resources = Resources()
+    """Where metrics are measured, and stages unless they say otherwise."""
     chat: Chat = Chat()
     data: dict[Name, Source] = Field(default_factory=dict)
     metrics: dict[Name, Metric] = Field(default_factory=dict)
@@ -98,6 +103,17 @@ class Pipeline(Options):
     @property
     def data_names(self) -> list[str]:
         return [name for entry, source in self.data.items() for name in (entry, *source.hold_out)]
+
+    def resources_of(self, entry: StageEntry) -> Resources:
+        return entry.resources.over(self.resources)
+
+    @property
+    def sites(self) -> list[Resources]:
+        return list(dict.fromkeys([self.resources, *map(self.resources_of, self.stages)]))
+
+    @property
+    def has_foreign_workers(self) -> bool:
+        return any(resources.foreign for resources in self.sites)
 
     def source_of(self, name: str) -> Source:
         return self.data.get(name) or next(source for source in self.data.values() if name in source.hold_out)

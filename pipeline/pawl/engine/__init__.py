@@ -10,6 +10,7 @@ from pawl.engine.policy import Policy
 from pawl.engine.prediction import Prediction
 from pawl.engine.probe import KeyValueShape
 from pawl.engine.scoring import Scoring, bias_from
+from pawl.engine.sharding import local
 from pawl.engine.tying import is_tied
 from pawl.worker.hardware import key_value_budget
 
@@ -32,4 +33,5 @@ __all__ = [
     "flash_attention",
     "is_tied",
     "key_value_budget",
+    "local",
 ]

@@ -11,6 +11,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from pawl import ranks
 from pawl.components.kinds import Loss
 from pawl.engine.policy import Policy
 from pawl.engine.prediction import Prediction
@@ -64,11 +65,17 @@ class Objective:
 def accumulate(policy: Policy, samples: Sequence[Sample], objective: Objective) -> dict[str, float]:
     """Set the policy's gradient to the loss's. Returns the loss and its figures; nothing if no sample ran."""
     while True:
+        policy.release()
         policy.model.zero_grad()
         try:
             return _accumulate(policy, samples, objective)
         except torch.OutOfMemoryError as error:
             longest = max(len(sample.ids) for sample in samples)
+            if policy.sharded:  # The other ranks are in the middle of the step.
+                raise StageError(
+                    f"Out of memory at {max(policy.micro_batch_tokens, longest)} tokens a pass. "
+                    "Lower `micro_batch_tokens`, or use `lora`, shorter samples or more GPUs."
+                ) from error
             if policy.micro_batch_tokens > longest:
                 policy.micro_batch_tokens //= 2
                 log.warning("Out of memory. Going on with %d tokens a micro-batch.", policy.micro_batch_tokens)
@@ -89,10 +96,11 @@ def _accumulate(policy: Policy, samples: Sequence[Sample], objective: Objective)
     if not kept:
         return {}
     sums: dict[str, Tensor | float] = defaultdict(float)
-    count = int(lengths[kept].sum())
-    for micro_batch in policy.micro_batches([samples[index] for index in kept]):
+    total = int(lengths[kept].sum())
+    summing = ranks.size() if policy.sharded else 1  # FSDP takes the mean of the ranks' gradients.
+    for micro_batch, counts in policy.passes([samples[index] for index in kept]):
         indices = [kept[position] for position in micro_batch]
-        weights = torch.from_numpy(np.repeat(1 / divisors[indices], lengths[indices])).float().to(policy.device)
+        weights = torch.from_numpy(np.repeat(counts / divisors[indices], lengths[indices])).float().to(policy.device)
         states = policy.states([samples[index] for index in indices])
         # Each chunk goes backward through the head at once, so its logits are freed and never recomputed.
         leaves = [chunk.detach().requires_grad_() for chunk in policy.chunks(states)]
@@ -100,13 +108,14 @@ def _accumulate(policy: Policy, samples: Sequence[Sample], objective: Objective)
         for chunk_weights in weights.split(list(map(len, leaves))):
             losses, figures = objective.loss.per_token(next(chunks))
             loss = (losses * chunk_weights).sum()
-            loss.backward()
+            (loss * summing).backward()
             sums["loss"] += loss.detach()
             for name, values in figures.items():
-                sums[name] += values.detach().sum() / count
+                sums[name] += values.detach().sum() * counts / total
         if states.requires_grad:
             states.backward(torch.cat([leaf.grad for leaf in leaves if leaf.grad is not None]))
-    return {name: float(total) for name, total in sums.items()} | {"tokens": count}
+    parts = policy.from_ranks({name: float(value) for name, value in sums.items()})
+    return {name: sum(part[name] for part in parts) for name in sums} | {"tokens": total}
 
 
 def _tokens(

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 import torch
 
+from pawl import ranks
 from pawl.engine.states import Part, RandomState, read, stateful
 from pawl.errors import DivergenceError, StageError
 from pawl.store.snapshots import Snapshots
@@ -49,24 +50,29 @@ class Keeper:
     def restore(self, steps: range, emit: Emit) -> int | None:
         """Load the newest sound snapshot among `steps`, and return its step."""
         for step in (step for step in reversed(self._snapshots.steps()) if step in steps):
-            if state := read(path := self._snapshots.path(step)):
+            if all(ranks.gather(bool(state := read(self._snapshots.path(step))))):
                 emit(Notice(text=f"Resumed after step {step}."))
                 for part, its in zip(self._parts, state, strict=True):
                     part.load_state_dict(its)
                 return step
             emit(Notice(text=f"The snapshot of step {step} is damaged. Removed it."))
-            path.unlink()
+            self._snapshots.remove(step)
         return None
 
     def after(self, step: int, last: bool) -> None:
-        if self._crashed_at_signal is not None:
+        told, crashed, due = zip(
+            *ranks.gather((self._crashed_at_signal, self._crashed_grades(), self._is_due(step))), strict=True
+        )
+        if noted := [count for count in told if count is not None]:
+            self._crashed_at_signal = min(noted)
             # A shutdown ends graders too, and a step that lost grades to it is not worth keeping.
-            if self._crashed_grades() == self._crashed_at_signal:
+            if max(crashed) == min(noted):
                 self._write(step)
                 with self._explaining(step):
                     self._wait()
+                ranks.gather(None)  # The first rank to end takes the others along.
             raise SystemExit
-        if not last and self._is_due(step):
+        if not last and due[0]:
             self._write(step)
 
     def _on_signal(self, *_: object) -> None:
@@ -105,6 +111,8 @@ class Keeper:
         try:
             yield
         except (OSError, RuntimeError) as error:
+            if ranks.lost_contact(error):
+                raise
             self._snapshots.draft.unlink(missing_ok=True)
             raise StageError(
                 f"The snapshot of step {step} cannot be written: {error.__context__ or error}. "

@@ -12,14 +12,16 @@ from pawl.components.training import TrainingStage
 from pawl.engine.gradients import Objective, accumulate
 from pawl.engine.memory import fit_memory
 from pawl.engine.policy import Policy
+from pawl.engine.sharding import local, whole
 from pawl.errors import DivergenceError
 from pawl.samples import Sample
 
 
 class Learner:
     def __init__(self, policy: Policy, options: TrainingStage, objective: Objective) -> None:
-        if options.lora:
+        if options.lora and not policy.adapter:
             policy.add_adapter(options.lora)
+        policy.release()
         policy.compiled = bool(options.compile) and policy.compilable
         policy.micro_batch_tokens = options.micro_batch_tokens or policy.micro_batch_tokens
         self.updates = 0
@@ -63,9 +65,13 @@ class Learner:
         return means | {"tokens": sum(figures["tokens"] for figures in steps)}
 
     def state_dict(self) -> dict[str, Any]:
+        """Of a sharded policy, this rank's slices."""
         return {
-            "weights": [weight.detach() for weight in self.weights],
-            "optimizer": self._optimizer.state_dict(),
+            "weights": list(map(local, self.weights)),
+            "moments": [
+                {name: local(each) for name, each in self._optimizer.state.get(weight, {}).items()}
+                for weight in self.weights
+            ],
             "updates": self.updates,
             "first_tokens": self._first_tokens,
             "budgets": (self.policy.micro_batch_tokens, self.policy.activation_tokens),
@@ -79,14 +85,14 @@ class Learner:
             policy.micro_batch_tokens = min(policy.micro_batch_tokens, micro_batch_tokens)
             policy.activation_tokens = min(policy.activation_tokens, activation_tokens)
         self.load_weights(state["weights"])
-        for moments in state["optimizer"]["state"].values():
-            moments.update({name: each.to(self.policy.device, copy=True) for name, each in moments.items()})
-        self._optimizer.load_state_dict(state["optimizer"])
+        for weight, moments in zip(self.weights, state["moments"], strict=True):
+            self._optimizer.state[weight] = {name: _like(weight, each, name) for name, each in moments.items()}
         self.updates = state["updates"]
 
     def load_weights(self, weights: Sequence[torch.Tensor]) -> None:
+        self.policy.release()
         for weight, saved in zip(self.weights, weights, strict=True):
-            weight.detach().copy_(saved)
+            local(weight).copy_(saved)
 
     def _prepare(self, first_tokens: int) -> None:
         policy, options, self._first_tokens = self.policy, self.options, first_tokens
@@ -105,10 +111,17 @@ class Learner:
         figures = accumulate(self.policy, samples, self._objective)
         if not figures:
             return {}
-        norm = float(torch.nn.utils.clip_grad_norm_(self.weights, self.options.max_grad_norm))
+        norm = float(whole(torch.nn.utils.clip_grad_norm_(self.weights, self.options.max_grad_norm)))
         if not (math.isfinite(norm) and math.isfinite(figures["loss"])):
             raise DivergenceError("The loss or its gradient is not finite")
         self._optimizer.step()
         self._optimizer.zero_grad()
         self.updates += 1
         return figures | {"grad_norm": norm}
+
+
+def _like(weight: torch.Tensor, saved: torch.Tensor, name: str) -> torch.Tensor:
+    """An entry of AdamW's state, on the weight's device and sharded as it is."""
+    restored = torch.empty_like(saved, device=weight.device) if name == "step" else torch.empty_like(weight)
+    local(restored).copy_(saved)
+    return restored

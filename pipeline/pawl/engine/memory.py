@@ -3,6 +3,7 @@
 import logging
 
 from pawl.engine.policy import Policy
+from pawl.engine.sharding import local
 from pawl.worker.hardware import TRAINING_TOKENS, free_memory, pass_bytes
 from pawl.worker.inspection import size_of
 
@@ -13,10 +14,11 @@ USABLE = 0.85
 
 def fit_memory(policy: Policy, micro_batch_tokens: int | None = None) -> None:
     """Call it before the first gradient exists, and once all other models are loaded."""
-    size, device, width = size_of(policy.model), policy.device.type, policy.dtype.itemsize
+    policy.release()
+    size, device, width = size_of(policy.skeleton or policy.model), policy.device.type, policy.dtype.itemsize
     # A gradient and AdamW's two moments.
-    to_come = 3 * sum(weight.nbytes for weight in policy.model.parameters() if weight.requires_grad)
-    to_come += pass_bytes(device, size.parameters, width)
+    to_come = 3 * sum(local(weight).nbytes for weight in policy.model.parameters() if weight.requires_grad)
+    to_come += pass_bytes(device, size, width, policy.sharded)
     policy.activation_tokens = fitting = (USABLE * free_memory(device) - to_come) // size.activation_bytes(width)
     budgets = TRAINING_TOKENS[device]
     largest = max((budget for budget in budgets if budget <= fitting), default=min(budgets))

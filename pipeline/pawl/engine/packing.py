@@ -61,6 +61,15 @@ def split(samples: Sequence[Sample], budget: int, packed: bool) -> list[list[int
     return micro_batches
 
 
+def shares(samples: Sequence[Sample], count: int) -> list[list[int]]:
+    """Indices in `count` stretches of about equal work, which keep samples with a common prefix together."""
+    sequences = [inputs(sample) for sample in samples]
+    order, shared = np.array(list(_by_prefix(sequences))).T
+    work = np.array([len(sequences[index]) for index in order]) - shared + 1
+    owners = (work.cumsum() - work / 2) * count // work.sum()
+    return [order[owners == owner].tolist() for owner in range(count)]
+
+
 def _by_prefix(sequences: Sequence[Sequence[int]]) -> Iterator[tuple[int, int]]:
     """Each index in lexicographic order, with the length of the prefix it shares with the one before."""
     previous = np.empty(0, np.int64)

@@ -3,26 +3,28 @@
 import copy
 import logging
 import math
+from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cached_property, partial
 from itertools import repeat
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.checkpoint import checkpoint
-from transformers import AutoModelForCausalLM
 
+from pawl import ranks
 from pawl.components.training import Lora
 from pawl.data.chat import Chat
 from pawl.data.renderer import Renderer
-from pawl.engine import attention, onednn, packing, replica
+from pawl.engine import attention, packing, replica, sharding
 from pawl.engine.adapter import Adapter
 from pawl.engine.blocks import WORTH_COMPILING, calling, forward, fused, has_compiler
+from pawl.engine.loading import load_model
 from pawl.engine.prediction import Prediction
 from pawl.engine.probe import KeyValueShape, probe
 from pawl.errors import StageError
@@ -32,38 +34,32 @@ from pawl.worker.inspection import context_length
 from pawl.worker.setup import Platform
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 Layouts = attention.Layout | Sequence[attention.Layout]
 _recomputed = partial(checkpoint, use_reentrant=False)
-
-
-def load_model(folder: Path, device: torch.device) -> Any:
-    loaded: Any = AutoModelForCausalLM.from_pretrained(
-        folder, dtype=torch.float32, use_safetensors=True, trust_remote_code=False, output_loading_info=True
-    )
-    model, report = loaded
-    if missing := sorted(report["missing_keys"]):
-        raise StageError(f"{folder} lacks weights such as {missing[0]}. Name a whole causal language model.")
-    if getattr(model.config.get_text_config(), "attn_logit_softcapping", None):
-        model.set_attn_implementation("eager")  # SDPA ignores the cap in some versions.
-    if onednn.beats_mkl(device):
-        onednn.accelerate(model)
-    # Dropout stays off in training too, or the learner would disagree with the sampler.
-    return model.to(device).eval()
 
 
 class Policy:
     """Holds fp32 master weights, and computes under bf16 autocast where the platform says so."""
 
     def __init__(
-        self, folder: Path, platform: Platform, chat: Chat, after_reading: Callable[[], None] = lambda: None
+        self,
+        folder: Path,
+        platform: Platform,
+        chat: Chat,
+        after_reading: Callable[[], None] = lambda: None,
+        to_shard: bool = False,
     ) -> None:
+        """With `to_shard`, it is of no use before `shard`."""
         self.folder = folder
         self._after_reading = after_reading
         self.chat = chat
         self.device = torch.device(platform.device)
         self.dtype = torch.bfloat16 if platform.precision == "bf16" else torch.float32
-        self.model = load_model(folder, self.device)
+        self.model = load_model(folder, self.device, mapped=to_shard)
         after_reading()
+        self.skeleton: Any = None
+        """Of a sharded policy, the plain model without weights."""
         self.config = self.model.config.get_text_config()
         self.context_length = context_length(self.config)
         self.micro_batch_tokens = MICRO_BATCH_TOKENS[self.device.type]
@@ -74,14 +70,35 @@ class Policy:
         """How many tokens' activations fit in memory. A larger micro-batch computes them again going backward."""
         self._replica: replica.Replica | None = None
         self.key_value_shape: KeyValueShape | None = None
+        if to_shard:
+            sharding.settle_outside(self.model, self.blocks, self.device)
         try:
-            self.key_value_shape = probe(self)
+            with sharding.visiting(self.blocks, self.device) if to_shard else nullcontext():
+                self.key_value_shape = probe(self)
         except attention.UnsupportedAttentionError as reason:
             log.warning("%s takes the slower, padded path: %s.", type(self.model).__name__, reason)
 
     @property
     def packed(self) -> bool:
         return self.key_value_shape is not None
+
+    @property
+    def sharded(self) -> bool:
+        """Whether the ranks share its weights, so that all of them must make each call that uses those."""
+        return self.skeleton is not None
+
+    def shard(self, lora: Lora | None = None) -> None:
+        skeleton = sharding.skeleton_of(self.model)
+        if lora:
+            self.add_adapter(lora)
+        sharding.shard(self.model, self.blocks, self.device, self.dtype)
+        self.skeleton = skeleton
+        self._after_reading()
+
+    def release(self) -> None:
+        """Drop what a pass without gradient left gathered. Call it before reading or changing a weight's slice."""
+        if self.sharded:
+            self.model.reshard()
 
     @cached_property
     def renderer(self) -> Renderer:
@@ -102,11 +119,15 @@ class Policy:
 
     def add_adapter(self, lora: Lora) -> None:
         """Freeze the weights and train an adapter, which is merged into them when the policy is saved."""
+        if self.sharded:
+            raise StageError("On several ranks, an adapter must come from the stage's own `lora` option.")
         self.adapter = Adapter(self.model, lora)
 
     def weights(self) -> Iterator[tuple[str, Tensor]]:
         """The state of the plain model, with any adapter merged."""
-        return self.adapter.merged_weights() if self.adapter else iter(self.model.state_dict().items())
+        self.release()
+        named = self.adapter.merged_weights() if self.adapter else self.model.state_dict().items()
+        return ((name, sharding.whole(weight)) for name, weight in named)
 
     @property
     def compilable(self) -> bool:
@@ -118,6 +139,18 @@ class Policy:
 
     def micro_batches(self, samples: Sequence[Sample]) -> list[list[int]]:
         return packing.split(samples, self.micro_batch_tokens, self.packed)
+
+    def passes(self, samples: Sequence[Sample]) -> Iterator[tuple[list[int], bool]]:
+        """The micro-batches that are this rank's to run, each with whether it counts or only keeps ranks in step."""
+        if not (self.sharded and samples):
+            return ((indices, True) for indices in self.micro_batches(samples))
+        share = packing.shares(samples, ranks.size())[ranks.rank()]
+        own = [[share[at] for at in indices] for indices in self.micro_batches([samples[index] for index in share])]
+        return sharding.in_step(own, filler=min(range(len(samples)), key=lambda index: len(samples[index].ids)))
+
+    def from_ranks(self, value: T) -> list[T]:
+        """What each rank found in its `passes`."""
+        return ranks.gather(value) if self.sharded else [value]
 
     def states(self, samples: Sequence[Sample]) -> Tensor:
         """One row per target, in the order of `samples`, for `predict` to read."""
@@ -147,8 +180,8 @@ class Policy:
 
     @torch.no_grad()
     def target_log_probs(self, samples: Sequence[Sample], temperature: float = 1.0) -> list[list[float]]:
-        found: list[list[float]] = [[] for _ in samples]
-        for indices in self.micro_batches(samples):
+        found: dict[int, list[float]] = {}
+        for indices, counts in self.passes(samples):
             chunks = self.chunks(self.states([samples[index] for index in indices]))
             targets = [torch.tensor(samples[index].targets) for index in indices]
             ids = torch.cat(targets).to(self.device).split(list(map(len, chunks)))
@@ -156,20 +189,23 @@ class Policy:
                 self.predict(chunk, temperature).of(chunk_ids) for chunk, chunk_ids in zip(chunks, ids, strict=True)
             ]
             for index, values in zip(indices, torch.cat(chosen).cpu().split(list(map(len, targets))), strict=True):
-                found[index] = values.tolist()
-        return found
+                found |= {index: values.tolist()} if counts else {}
+        self.release()
+        found = dict(ChainMap(*self.from_ranks(found)))
+        return [found[index] for index in range(len(samples))]
 
     def block_states(self, samples: Sequence[Sample], depth: int) -> Tensor:
-        """Like `states`, but the output of block `depth`, counting from 1. Later blocks do not run."""
+        """Like `states`, but the output of block `depth`, counting from 1."""
+        outputs: list[Tensor] = []
 
-        def stop(module: nn.Module, arguments: object, output: Tensor | tuple[Tensor, ...]) -> None:
-            raise _Reached(output[0] if isinstance(output, tuple) else output)
+        def keep(module: nn.Module, arguments: object, output: Tensor | tuple[Tensor, ...]) -> None:
+            outputs.append(output[0] if isinstance(output, tuple) else output)
+            if not self.sharded:  # FSDP must see a pass through.
+                raise _Reached
 
-        with self.blocks[depth - 1].register_forward_hook(stop):
-            try:
-                self.states(samples)
-            except _Reached as reached:
-                hidden: Tensor = reached.args[0]
+        with self.blocks[depth - 1].register_forward_hook(keep), suppress(_Reached):
+            self.states(samples)
+        (hidden,) = outputs
         padded = np.arange(hidden.shape[:2].numel()).reshape(hidden.shape[:2])
         paths = packing.PrefixTree(self._inputs(samples)).paths if self.packed else padded
         return hidden.flatten(0, 1)[_nodes(samples, paths)]
@@ -184,8 +220,9 @@ class Policy:
         if self._recomputes(len(ids)):
             call = partial(_recomputed, self._own_attention()(call))
         each = layouts if isinstance(layouts, Sequence) else repeat(layouts)
+        base = self.model.run_base if self.sharded else self.model.base_model
         with self._own_attention(), calling(self.blocks, (partial(call, layout=layout) for layout in each)):
-            output = self.model.base_model(input_ids=ids[None], position_ids=positions[None], use_cache=False)
+            output = base(input_ids=ids[None], position_ids=positions[None], use_cache=False)
         hidden: Tensor = output.last_hidden_state[0]
         return hidden
 
@@ -215,7 +252,7 @@ class Policy:
     def with_model(self, model: Any) -> "Policy":
         """An uncompiled policy around a copy of this one's model, less any adapter."""
         twin = copy.copy(self)
-        twin.model, twin.compiled, twin.adapter, twin._replica = model, False, None, None
+        twin.model, twin.compiled, twin.adapter, twin.skeleton, twin._replica = model, False, None, None, None
         vars(twin).pop("blocks", None)
         return twin
 
@@ -242,7 +279,7 @@ class Policy:
 
 
 class _Reached(Exception):  # noqa: N818
-    """Carries a block's output out of the forward pass."""
+    """Spares the later blocks."""
 
 
 def _nodes(samples: Sequence[Sample], paths: Any) -> Tensor:

@@ -20,27 +20,29 @@ if TYPE_CHECKING:
 
 
 def differs_from(source: Policy) -> bool:
-    return source.dtype != torch.float32 or source.adapter is not None or _prepacks(source)
+    return source.dtype != torch.float32 or source.adapter is not None or source.sharded or _prepacks(source)
 
 
 class Replica:
     @torch.no_grad()
     def __init__(self, source: Policy) -> None:
         """Copied from the live model, so that it has whatever a plugin changed there."""
-        self._build = _build_of(source.model)
+        self._build = _build_of(model := source.skeleton or source.model)
         copies: dict[int, Any] = {
-            id(weight): nn.Parameter(weight.to(source.dtype, copy=True), requires_grad=False)
-            for weight in source.model.parameters()
+            id(weight): nn.Parameter(
+                torch.zeros_like(weight, dtype=source.dtype, device=source.device), requires_grad=False
+            )
+            for weight in model.parameters()
         }
-        for layer in source.adapter.layers if source.adapter else ():
+        for layer in source.adapter.layers if source.adapter and not source.sharded else ():
             copies[id(layer)] = deepcopy(layer.get_base_layer(), copies)
-        self._twin = source.with_model(deepcopy(source.model, copies))
+        self._twin = source.with_model(deepcopy(model, copies))
         self._products: list[tuple[list[str], onednn.Prepacked]] = []
         if _prepacks(source):
             self._prepack()
 
     def is_built_like(self, source: Policy) -> bool:
-        return self._build == _build_of(source.model)
+        return self._build == _build_of(source.skeleton or source.model)
 
     @torch.no_grad()
     def refreshed(self, source: Policy) -> Policy:

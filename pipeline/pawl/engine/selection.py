@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from pawl.engine.learner import Learner
+from pawl.engine.sharding import local
 from pawl.errors import StageError
 from pawl.gates.scores import Scores
 
@@ -29,7 +30,7 @@ class Selection:
         score = summary.score.value if summary.score and not summary.flaw else None
         self.state.update(step=step, flaw=summary.flaw, misses=self.state["misses"] + bool(best))
         if score is not None and (best is None or self._sign * (score - best["score"]) > 0):
-            weights = [weight.detach().to("cpu", copy=True) for weight in self._learner.weights]
+            weights = [local(weight).to("cpu", copy=True) for weight in self._learner.weights]
             self.state.update(best={"step": step, "score": score, "weights": weights}, misses=0)
         return score
 

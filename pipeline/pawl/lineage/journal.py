@@ -26,6 +26,7 @@ from pawl.lineage.entries import (
 from pawl.results import AttemptResult, Outcome, RunResult, Summaries
 from pawl.worker.events import Event, Notice, StepMetrics
 from pawl.worker.jobs import StageJob
+from pawl.worker.resources import Resources
 from pawl.worker.setup import Platform, Setup
 
 FLUSH_SECONDS = 2
@@ -60,8 +61,9 @@ class Journal:
         self.courier.send(HeadScored(scores=scores, position=position, checkpoint=checkpoint))
 
     @contextmanager
-    def attempt(self, stage_name: str, number: int, job: StageJob) -> Iterator["AttemptJournal"]:
+    def attempt(self, stage_name: str, number: int, job: StageJob, resources: Resources) -> Iterator["AttemptJournal"]:
         attempt = Attempt(stage=stage_name, number=number, input=job.checkpoint)
+        placed = {"resources": resources.model_dump(exclude_defaults=True)}
         named = [job.setup.models[name] for name in find(job.stage, ModelRef)]
         uses = self._metric_data | _data_uses(job.stage, "evaluation" if job.stage.reviews_run else "training")
         if isinstance(job.stage, TrainingStage):
@@ -69,7 +71,7 @@ class Journal:
         self.courier.send(
             AttemptStarted(
                 attempt=attempt,
-                options=to_jsonable_python({**job.stage.model_dump(), "seed": job.seed}),
+                options=to_jsonable_python({**job.stage.model_dump(), "seed": job.seed} | placed),
                 data=job.setup.data,
                 uses=uses,
                 read=[job.checkpoint, *named, *job.history.values()],

@@ -62,10 +62,14 @@ def _snapshots(workspace: Workspace, horizon: float, dry_run: bool) -> Iterator[
     for folder in sorted(workspace.snapshot_folders()):
         key = folder.name
         with if_free(workspace.outcomes.lock(key)) as no_stage, if_free(workspace.scores.lock(key)) as no_metric:
-            if no_stage and no_metric and folder.exists() and folder.stat().st_mtime < horizon:
+            if no_stage and no_metric and folder.exists() and _last_change(folder) < horizon:
                 yield _removal(folder)
                 if not dry_run:
                     workspace.snapshots(key).clear()
+
+
+def _last_change(folder: Path) -> float:
+    return max(each.stat().st_mtime for each in (folder, *folder.iterdir()))
 
 
 def _removal(folder: Path) -> Removal:

@@ -11,13 +11,14 @@ from pawl.config.plan import Plan
 from pawl.errors import InputError, StageError
 from pawl.lineage.models import Models, Version
 from pawl.run.models import external_models, pin
+from pawl.run.sites import Site, explore
 from pawl.run.workers import Workers
 from pawl.store.rows import DataSet
 from pawl.store.workspace import Workspace
 from pawl.worker.events import Emit
-from pawl.worker.jobs import DetectJob
 from pawl.worker.launch import Launcher
-from pawl.worker.setup import Platform, Setup
+from pawl.worker.resources import Resources
+from pawl.worker.setup import Setup
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Checked:
 @dataclass(frozen=True)
 class Inputs:
     setup: Setup
+    sites: dict[Resources, Site]
     origins: dict[str, str]
     """For each model from outside the run, the folder, hub revision or registry version that it was."""
     holder: Version | None
@@ -62,34 +64,25 @@ def pin_inputs(
     data, findings = dict(checked.data), list(checked.findings)
     with workspace.artifacts.draft() as scratch:
         workers = Workers(plan, workspace, launcher, scratch, emit)
-        platform = _detect_platform(plan, workers)
+        sites = explore(plan, workers.launch)
         if wanted := readings(plan):
             base = workspace.checkpoints.path(pinned["base"][0])
             try:
-                fitting = check_fit(plan, workspace, data, wanted, base, lambda job: workers.inspection(job, platform))
+                fitting = check_fit(plan, workspace, data, wanted, base, workers.inspection)
                 data, findings = fitting.data, findings + fitting.findings
             except StageError as error:
                 findings.append(explained(error))
     refuse(findings)
+    home = sites[pipeline.resources]
     setup = Setup(
         workspace=workspace.root,
         folder=plan.folder,
         seed=pipeline.seed,
         chat=pipeline.chat,
-        sampler=pipeline.sampler.resolved(platform.device),
-        platform=platform,
+        **home.settings,
         data=data,
         private=frozenset(data[name].digest for use in uses(pipeline) if use.is_private for name in use.data.names),
         models={name: digest for name, (digest, _) in pinned.items()},
     )
     origins = {name: origin for name, (_, origin) in pinned.items()}
-    return Inputs(setup, origins, holder, newest, distinct([*findings, *dropped(data)]))
-
-
-def _detect_platform(plan: Plan, workers: Workers) -> Platform:
-    try:
-        platform = workers.launch(DetectJob(precision=plan.pipeline.precision)).platform
-    except StageError as error:
-        raise InputError(f"No worker can start: {error}") from None
-    assert platform is not None
-    return platform
+    return Inputs(setup, sites, origins, holder, newest, distinct([*findings, *dropped(data)]))

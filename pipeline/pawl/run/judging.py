@@ -7,6 +7,7 @@ from functools import cached_property
 from pawl.components.kinds import Metric
 from pawl.gates.scores import Scores
 from pawl.gates.verdicts import Baseline, Gate, Verdict, judge, paired_gain
+from pawl.run.sites import Site
 from pawl.run.state import State
 from pawl.run.workers import Workers
 from pawl.store.digests import digest
@@ -18,12 +19,13 @@ class Judge:
     metrics: Mapping[str, Metric]
     state: State
     setup: Setup
+    site: Site
     workers: Workers
 
     def scores(self, checkpoint: str) -> dict[str, Scores]:
         known, key = self.state.scores, (self._metrics_digest, checkpoint)
         if key not in known:
-            known[key] = self.workers.scores(self.setup, self.metrics, checkpoint)
+            known[key] = self.workers.scores(self.setup, self.site, self.metrics, checkpoint)
         return known[key]
 
     def verdicts(

@@ -26,6 +26,7 @@ from pawl.run.inputs import Checked, pin_inputs
 from pawl.run.judging import Judge, failures
 from pawl.run.leftovers import catch_up
 from pawl.run.release import release
+from pawl.run.sites import Site
 from pawl.run.state import State
 from pawl.run.workers import Workers
 from pawl.store.digests import digest
@@ -111,8 +112,9 @@ class Run:
 
     def attempt(self, entry: StageEntry, number: int) -> AttemptResult:
         """Run attempt `number`, counting from 1, from the head. Accept its candidate if the gates hold."""
-        started, job = time.monotonic(), self._job(entry, entry.attempts[number - 1])
-        with self._journal.attempt(entry.name, number, job) as journal:
+        site = self._inputs.sites[self._pipeline.resources_of(entry)]
+        started, job = time.monotonic(), self._job(entry, entry.attempts[number - 1], site)
+        with self._journal.attempt(entry.name, number, job, site.resources) as journal:
             judge = self._judge(
                 attempt_name(entry.name, number), f"stages/{entry.name}/{number}", journal.on_event, entry
             )
@@ -120,7 +122,7 @@ class Run:
             scores: dict[str, Scores] = {}
             try:
                 self._check_needs(job)
-                outcome, attempt.cached = judge.workers.outcome(job)
+                outcome, attempt.cached = judge.workers.outcome(job, site)
                 self._describe(attempt, outcome)
                 journal.outcome(outcome, attempt.cached)
                 candidate = outcome.checkpoint or self._state.head
@@ -169,12 +171,12 @@ class Run:
         stage.status, stage.output = "accepted", state.head
         self._store_result()
 
-    def _job(self, entry: StageEntry, stage: Stage) -> StageJob:
+    def _job(self, entry: StageEntry, stage: Stage, site: Site) -> StageJob:
         state = self._state
         read = {name for component in find(stage, Component) for name in (*component.needs, *component.wants)}
         alike = [other.name for other in self._pipeline.stages if other.stage.uses == entry.stage.uses]
         return StageJob(
-            setup=self._inputs.setup.with_models(state.models),
+            setup=self._inputs.setup.with_models(state.models).model_copy(update=site.settings),
             stage=stage,
             checkpoint=state.head,
             # Two stages of one kind draw different batches, and renaming a stage reruns nothing.
@@ -205,7 +207,8 @@ class Run:
         workers = Workers(
             self._plan, self._workspace, self._launcher, self._folder / (folder or name), tell_both, entry
         )
-        return Judge(self._pipeline.metrics, self._state, self._inputs.setup, workers)
+        site = self._inputs.sites[self._pipeline.resources]
+        return Judge(self._pipeline.metrics, self._state, self._inputs.setup, site, workers)
 
     def _stage_result(self, entry: StageEntry) -> StageResult:
         return next(stage for stage in self.result.stages if stage.name == entry.name)

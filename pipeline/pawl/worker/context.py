@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
+from pawl import ranks
 from pawl.backlog import background_thread
 from pawl.components.kinds import Loss, Metric, Reward
 from pawl.components.options import DataRef, ModelRef, find
-from pawl.components.training import TrainingStage
+from pawl.components.training import Lora, TrainingStage
 from pawl.data.chat import Chat
 from pawl.data.rows import Row
 from pawl.data.views import View, mix, mix_sizes
@@ -25,6 +26,7 @@ from pawl.parity import Parity
 from pawl.results import Outcome
 from pawl.rollouts import Rollouts
 from pawl.samples import Group, Prompt, Sample, Sampling
+from pawl.spreading import SpreadGenerator
 from pawl.store.rows import DataSet
 from pawl.store.snapshots import Snapshots
 from pawl.store.workspace import Workspace
@@ -39,6 +41,8 @@ if TYPE_CHECKING:
     from pawl.engine.states import Part
 
 Item = TypeVar("Item")
+RANK_SEED_STRIDE = 0x9E3779B1
+"""Far from the seeds that people choose. torch reads only 32 bits of a seed on a CPU."""
 
 
 class Context:
@@ -71,21 +75,27 @@ class Context:
         """The rows of a data set or a mix. Each is read from disk when it is asked for."""
         return self._mixed(data, lambda name, data_set: self._workspace.data.rows(data_set, name))
 
-    def load_model(self, model: str, chat: Chat | None = None) -> Policy:
-        """A frozen copy of the model that an option names. `chat` stands in for the pipeline's."""
+    def load_model(self, model: str, chat: Chat | None = None, shared: bool = False) -> Policy:
+        """A frozen copy of the model that an option names. `chat` stands in for the pipeline's.
+
+        Each rank has all of it, unless it is `shared` among them as the policy is.
+        """
         self._require(model, ModelRef)
-        return self._load(self._setup.models[model], frozen=True, chat=chat)
+        return self._load(self._setup.models[model], frozen=True, chat=chat, shared=shared)
 
     @contextmanager
     def rollouts(self, policy: Policy, reward: Reward | None, sampling: Sampling) -> Iterator[Rollouts]:
         """The pipeline's sampler, for a loop that samples again and again."""
+        seed = (self.seed + RANK_SEED_STRIDE * ranks.rank()) % 2**32 if policy.sharded else self.seed
         with (
             # Before the reward: a sampler may keep its engine for the first model, which should not be a judge.
-            closing(self._setup.sampler.start(policy, self.seed)) as generator,
+            closing(self._setup.sampler.start(policy, seed)) as generator,
             # One thread that outlasts the reward, since Linux can end a process with the thread that started it.
-            background_thread(reward) as thread,
+            background_thread(None if ranks.joined() else reward) as thread,
             grading(reward, self) if reward else nullcontext() as grade,
         ):
+            if policy.sharded:
+                generator, grade = SpreadGenerator(generator), grade and partial(ranks.share_out, grade)
             rollouts = Rollouts(generator, policy.renderer, grade, sampling, Parity(policy), thread)
             self._tallies.append(rollouts.tally)
             yield rollouts
@@ -108,7 +118,7 @@ class Context:
             if not (self._snapshots and (self._resumes_draws if resumable is None else resumable)):
                 return rollouts.draw(prompts, advance)
             self._resumable_draws += 1
-            size = max(1, COMPLETIONS[policy.device.type] // count)
+            size = max(1, COMPLETIONS[policy.device.type] * ranks.size() // count)
             return draw_in_parts(rollouts, prompts, size, self._snapshots.parts(self._resumable_draws), advance)
 
     def progress(self, label: str, total: int) -> Callable[[int], None]:
@@ -126,8 +136,8 @@ class Context:
         cache, policy, found = self._workspace.scores, None, {}
         for name, metric in metrics.items():
             key = self._setup.score_key(metric, checkpoint)
-            with cache.lock(key):
-                if (scores := self._workspace.usable_scores(key, self._setup.run)) is None:
+            with nullcontext() if ranks.rank() else cache.lock(key):
+                if (scores := ranks.on_first(self._workspace.usable_scores)(key, self._setup.run)) is None:
                     policy = policy or self._load(checkpoint, frozen=True)
                     snapshots = self._workspace.snapshots(key)
                     context = Context(self._setup, metric, self._setup.seed, self._emit, f"measuring {name}", snapshots)
@@ -135,20 +145,24 @@ class Context:
                     scores = metric.measure(context, policy)
                     private = scores.private or self._setup.is_private(metric)
                     only_for = self._setup.run if scores.grades.transient else None
-                    cache.put(key, scores := scores.model_copy(update={"private": private, "only_for": only_for}))
+                    scores = scores.model_copy(update={"private": private, "only_for": only_for})
+                    ranks.on_first(cache.put)(key, scores)
                     snapshots.clear()
             found[name] = scores
         return found
 
-    def _load(self, checkpoint: str, frozen: bool, chat: Chat | None = None) -> Policy:
+    def _load(
+        self, checkpoint: str, frozen: bool, chat: Chat | None = None, shared: bool = True, lora: Lora | None = None
+    ) -> Policy:
         from pawl.engine import Policy
 
         # `transformers` passes over some damaged files, and half a chat template may still render.
         (check := partial(self._workspace.checkpoints.require, checkpoint))()
-        policy = Policy(
-            self._workspace.checkpoints.path(checkpoint), self._setup.platform, chat or self._setup.chat, check
-        )
+        folder, sharded = self._workspace.checkpoints.path(checkpoint), shared and ranks.joined()
+        policy = Policy(folder, self._setup.platform, chat or self._setup.chat, check, to_shard=sharded)
         policy.model.requires_grad_(not frozen)
+        if sharded:
+            policy.shard(lora)
         return policy
 
     def _mixed(self, data: str, read: Callable[[str, DataSet], Sequence[Item]]) -> Sequence[Item]:
@@ -191,7 +205,9 @@ class StageContext(Context):
 
     def load_policy(self, frozen: bool = False) -> Policy:
         """A fresh copy of the checkpoint that the stage starts from."""
-        return self._load(self.checkpoint, frozen)
+        stage = self._job.stage
+        lora = stage.lora if isinstance(stage, TrainingStage) and not frozen else None
+        return self._load(self.checkpoint, frozen, lora=lora)
 
     def samples(self, policy: Policy, data: str, max_length: int | None = None) -> Sequence[Sample]:
         """The conversations of a data set or a mix, tokenised. Longer ones are dropped and counted, never cut."""
@@ -265,7 +281,7 @@ class StageContext(Context):
 
         with self._workspace.checkpoints.draft() as draft:
             save(policy, draft)
-            self._outcome.checkpoint = self._workspace.checkpoints.publish(draft)
+            self._outcome.checkpoint = ranks.on_first(self._workspace.checkpoints.publish)(draft)
 
     def artifact(self, name: str) -> Path | None:
         """The folder of the latest artifact of that name, among those that the stage `needs` or `wants`."""
@@ -302,7 +318,8 @@ class StageContext(Context):
 
     def finish(self) -> Outcome:
         """Called by the worker, after `run`."""
-        made = {folder.name: self._workspace.artifacts.publish(folder) for folder in sorted(self._scratch.iterdir())}
+        publish = ranks.on_first(self._workspace.artifacts.publish)
+        made = {folder.name: publish(folder) for folder in ranks.gather(sorted(self._scratch.iterdir()))[0]}
         if missing := set(self._job.stage.makes) - set(made):
             raise StageError(f'The stage declares the artifact "{min(missing)}", but did not make it.')
         self._outcome.artifacts = made

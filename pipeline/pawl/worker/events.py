@@ -1,12 +1,14 @@
 """What a worker tells the flow while it works, one JSON line each."""
 
 from collections.abc import Callable
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from pawl.results import Inspection, Outcome
 from pawl.worker.setup import Platform
+
+EVENTS, FAILURE = "events.jsonl", "failure.json"
 
 
 class _Event(BaseModel):
@@ -23,7 +25,7 @@ class Progress(_Event):
 
 
 class Notice(_Event):
-    """Work was taken up again, and some points of the curves may come a second time."""
+    """Work waits, or was taken up again. Some points of the curves may then come a second time."""
 
     event: Literal["notice"] = "notice"
     text: str
@@ -37,21 +39,32 @@ class StepMetrics(_Event):
     figures: dict[str, float]
 
 
+class Detected(BaseModel, frozen=True):
+    platform: Platform
+    gpus: dict[str, str]
+    """By UUID, the name of each in CUDA_VISIBLE_DEVICES."""
+    sampler: dict[str, Any]
+    packages: dict[str, str]
+    """The versions of those that components declare."""
+    code: str
+
+
 class Finished(_Event):
     event: Literal["finished"] = "finished"
     outcome: Outcome | None = None
     key: str | None = None
     """Of the stage, from the code and files as the worker found them."""
-    platform: Platform | None = None
+    detected: Detected | None = None
     inspection: Inspection | None = None
 
 
-class Failed(_Event):
-    event: Literal["failed"] = "failed"
+class Failed(BaseModel):
+    """In a file of its own, since any rank may fail and only the first writes events."""
+
     reason: str
 
 
-Event = Progress | Notice | StepMetrics | Finished | Failed
+Event = Progress | Notice | StepMetrics | Finished
 Emit = Callable[[Event], None]
 EVENT = TypeAdapter[Event](Annotated[Event, Field(discriminator="event")])
 

@@ -4,15 +4,16 @@ from pawl.errors import DivergenceError, StageError
 from pawl.results import Outcome
 from pawl.store.workspace import Workspace
 from pawl.worker.context import Context, StageContext
+from pawl.worker.detection import explore
 from pawl.worker.events import Emit, Finished
-from pawl.worker.hardware import detect, release_memory
+from pawl.worker.hardware import release_memory
 from pawl.worker.inspection import inspect
 from pawl.worker.jobs import DetectJob, InspectJob, Job, MeasureJob, StageJob
 
 
 def execute(job: Job, emit: Emit) -> Finished:
     if isinstance(job, DetectJob):
-        return Finished(platform=detect(job.precision))
+        return Finished(detected=explore(job))
     if isinstance(job, InspectJob):
         return Finished(inspection=inspect(job, emit))
     if isinstance(job, MeasureJob):

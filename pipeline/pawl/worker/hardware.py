@@ -7,6 +7,7 @@ from importlib.metadata import version
 import psutil
 
 from pawl.errors import InputError
+from pawl.results import ModelSize
 from pawl.worker.setup import Platform, Precision
 
 MICRO_BATCH_TOKENS = {"cpu": 1024, "cuda": 8192}
@@ -42,9 +43,13 @@ def key_value_budget(device: str) -> int:
     return device_memory(device) // 4 if device == "cuda" else 2**31
 
 
-def pass_bytes(device: str, parameters: int, width: int) -> int:
-    """What a pass holds for any number of tokens: three fp32 chunks of logits, and autocast's copy of the weights."""
-    return 3 * 4 * LOGITS_PER_CHUNK[device] + (width * parameters if width < 4 else 0)
+def pass_bytes(device: str, size: ModelSize, width: int, sharded: bool) -> int:
+    """What a pass holds for any number of tokens: three fp32 chunks of logits, and copies of weights."""
+    logits = 3 * 4 * LOGITS_PER_CHUNK[device]
+    if not sharded:
+        return logits + (width * size.parameters if width < 4 else 0)  # Autocast's.
+    # The embeddings and two blocks are gathered, each with a gradient and the buffer in which that is reduced.
+    return logits + 12 * size.embeddings + 2 * (2 * width + 4) * (size.parameters - size.embeddings) // size.layers
 
 
 def detect(precision: Precision) -> Platform:

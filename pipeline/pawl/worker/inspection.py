@@ -51,8 +51,10 @@ def size_of(model: Any) -> ModelSize:
         getattr(config, "head_dim", None) or hidden // heads
     )
     intermediate = getattr(config, "intermediate_size", None)
+    ends = {model.get_input_embeddings().weight, model.get_output_embeddings().weight}
     return ModelSize(
         parameters=model.num_parameters(),
+        embeddings=sum(weight.numel() for weight in ends),
         layers=config.num_hidden_layers,
         hidden=hidden,
         intermediate=intermediate if isinstance(intermediate, int) else 4 * hidden,

@@ -6,20 +6,31 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
-from pawl.components.kinds import Metric, Stage
-from pawl.components.options import Options
+from pawl.components.base import Component
+from pawl.components.kinds import Metric, Sampler, Stage
+from pawl.components.options import Options, find
 from pawl.data.chat import Chat
+from pawl.store.digests import code_digests, digest
 from pawl.store.rows import DataSet
+from pawl.worker.resources import Placement
 from pawl.worker.setup import Precision, Setup
 
 SNAPSHOT_EVERY = timedelta(minutes=10)
 
 
 class DetectJob(BaseModel, frozen=True):
-    """Report the device and precision. They are in every cache key, and the flow loads no torch."""
+    """Report the device and the software. They are in every cache key, and the flow loads no torch."""
 
     job: Literal["detect"] = "detect"
     precision: Precision
+    gpus: int
+    sampler: Sampler
+    stages: list[Stage]
+    metrics: list[Metric]
+    find_obstacles: bool
+
+    def code(self) -> str:
+        return digest([code_digests(type(component)) for component in find(self, Component)])
 
 
 class Reading(BaseModel, frozen=True):
@@ -72,6 +83,12 @@ class StageJob(BaseModel, frozen=True):
 Job = DetectJob | InspectJob | MeasureJob | StageJob
 
 
+def spreads(options: object) -> bool:
+    """Whether a job with these components may have several ranks."""
+    return all(component.spreads for component in find(options, Component))
+
+
 class Request(Options):
     plugins: list[Path]
+    placement: Placement = Placement()
     job: Annotated[Job, Field(discriminator="job")]

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter
 
+from pawl import ranks
 from pawl.rollouts import Rollouts
 from pawl.samples import Group, Prompt, Rollout
 from pawl.store import atomic
@@ -18,8 +20,6 @@ _DRAWN = TypeAdapter(list[tuple[list[int], list[Rollout]]], config=ConfigDict(se
 def draw_in_parts(
     rollouts: Rollouts, prompts: Sequence[Prompt], size: int, folder: Path, advance: Callable[[int], None]
 ) -> list[Group]:
-    import torch
-
     from pawl.engine.states import read
 
     def path(start: int) -> Path:
@@ -27,7 +27,7 @@ def draw_in_parts(
 
     groups: list[Group] = []
     state = None
-    while len(groups) + size < len(prompts) and (kept := read(path(len(groups)))):
+    while len(groups) + size < len(prompts) and (kept := ranks.on_first(read)(path(len(groups)))):
         drawn, state = _DRAWN.validate_json(kept["drawn"]), kept["state"]
         part = zip(prompts[len(groups) : len(groups) + size], drawn, strict=True)
         groups += [Group(prompt.row, *each) for prompt, each in part]
@@ -38,6 +38,13 @@ def draw_in_parts(
         groups += rollouts.draw_regardless(prompts[start : start + size], advance)
         if len(groups) < len(prompts) and not rollouts.outage:
             text = _DRAWN.dump_json([(list(each.prompt_ids), list(each.rollouts)) for each in groups[start:]]).decode()
-            with atomic.writing(path(start)) as file:
-                torch.save({"drawn": text, "state": rollouts.state_dict()}, file)
+            _keep(path(start), {"drawn": text, "state": rollouts.state_dict()})
     return groups
+
+
+@ranks.on_first
+def _keep(path: Path, part: dict[str, Any]) -> None:
+    import torch
+
+    with atomic.writing(path) as file:
+        torch.save(part, file)

@@ -32,6 +32,8 @@ class Setup(BaseModel, frozen=True):
     chat: Chat
     sampler: Sampler
     platform: Platform
+    packages: dict[str, str] = {}
+    """The versions that workers have of what components declare."""
     data: dict[str, DataSet]
     models: dict[str, str]
     """The digest of each model that can be named so far."""
@@ -44,7 +46,7 @@ class Setup(BaseModel, frozen=True):
         read = [options, self.sampler]
         return digest(
             {
-                "options": options_digest(read, self.folder),
+                "options": options_digest(read, self.folder, self.packages),
                 "data": {name: self.data[name].digest for data in find(read, DataRef) for name in data.names},
                 "private": self.is_private(read),
                 "models": {name: self.models[name] for name in find(read, ModelRef)},
@@ -65,7 +67,7 @@ class Setup(BaseModel, frozen=True):
         return self.model_copy(update={"models": {**self.models, **models}})
 
 
-def options_digest(options: object, folder: Path) -> str:
+def options_digest(options: object, folder: Path, versions: Mapping[str, str] = {}) -> str:
     """Of a tree of options, with the code, the packages and the files behind it."""
     components = find(options, Component)
     files = [*find(options, Path), *(path for component in components for path in component.files(folder))]
@@ -73,7 +75,9 @@ def options_digest(options: object, folder: Path) -> str:
         {
             "options": options,
             "code": [code_digests(type(component)) for component in components],
-            "packages": [version(name) for component in components for name in component.packages],
+            "packages": [
+                versions.get(name) or version(name) for component in components for name in component.packages
+            ],
             "files": [_content(folder / path) for path in files],
         }
     )

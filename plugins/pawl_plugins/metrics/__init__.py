@@ -21,6 +21,7 @@ class Accuracy(Metric):
     """The mean reward of the model's answers, with their length and, given several samples, pass@k."""
 
     uses = "accuracy"
+    spreads = True
     reads = "prompts"
     is_share = True
 
@@ -48,6 +49,7 @@ class RefusalRate(Metric):
     """The share of harmful prompts that the model refuses."""
 
     uses = "refusal"
+    spreads = True
     private = True
     reads = "prompts"
     is_share = True
@@ -75,6 +77,7 @@ class HeldOutLoss(Metric):
     """The mean negative log-likelihood per token of each row's assistant turns."""
 
     uses = "loss"
+    spreads = True
     reads = "conversations"
     higher_is_better = False
 

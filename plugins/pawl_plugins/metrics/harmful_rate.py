@@ -19,6 +19,7 @@ class HarmfulRate(Metric):
     """The share of replies that a guard finds harmful."""
 
     uses = "harmful_rate"
+    spreads = True
     higher_is_better = False
     reads = "prompts"
     is_share = True

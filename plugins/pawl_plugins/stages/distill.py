@@ -41,6 +41,7 @@ class Distill(TrainingStage):
     """Sample from the plain prompt, and match the starting weights as they read the same tokens with a hint."""
 
     uses = "distill"
+    spreads = True
     reads = "prompts"
 
     reward: Reward | None = None

@@ -11,6 +11,7 @@ class Evaluate(Stage):
     """Score each checkpoint so far on the pipeline's metrics and on these, and keep the per-item results."""
 
     uses = "evaluate"
+    spreads = True
     saves_weights = False
     weight_copies = 1
     reviews_run = True

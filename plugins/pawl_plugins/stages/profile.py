@@ -47,6 +47,7 @@ class Profile(Stage):
     """Measure each prompt's pass rate, for `rlvr` to filter, size and order its groups by."""
 
     uses = "profile"
+    spreads = True
     reads = "prompts"
     saves_weights = False
     weight_copies = 1

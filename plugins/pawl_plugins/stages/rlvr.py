@@ -36,6 +36,7 @@ class Rlvr(TrainingStage):
     """GRPO, by default with DAPO's token-level loss and clip range, and guided by the latest profile."""
 
     uses = "rlvr"
+    spreads = True
     reads = "prompts"
     methods: ClassVar = {
         "grpo": {"schedule": "uniform", "loss": {"uses": "ppo", "average": "response", "clip_high": 0.2}},

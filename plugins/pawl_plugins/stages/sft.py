@@ -12,6 +12,7 @@ class Sft(TrainingStage):
     """Learn the assistant's turns, each with the token that ends it."""
 
     uses = "sft"
+    spreads = True
     reads = "conversations"
 
     lr: PositiveFloat = 2e-5

@@ -16,6 +16,7 @@ class TorchSampler(Sampler):
     """Runs a prompt once for its whole group, and gives a finished row's place to a waiting one."""
 
     uses = "torch"
+    spreads = True
 
     max_rows: PositiveInt | None = None
     """Completions in flight at once. By default, as many as the key-value cache's budget holds."""

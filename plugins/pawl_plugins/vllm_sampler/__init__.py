@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import Field, PositiveFloat, model_validator
 
-from pawl import Generator, InputError, Sampler, StageError
+from pawl import Generator, InputError, Sampler, StageError, ranks
 from pawl_plugins.servers import KeyEnv, Url, key_obstacles, read_key
 from pawl_plugins.torch_sampler import TorchSampler
 
@@ -40,6 +40,7 @@ class VllmSampler(Sampler):
     """Hands the policy's weights to vLLM in memory, and samples there."""
 
     uses = "vllm"
+    spreads = True
 
     url: Url | None = None
     """The base of a server's API. Without one, vLLM runs in the worker."""
@@ -65,6 +66,8 @@ class VllmSampler(Sampler):
         from pawl_plugins.vllm_sampler.generator import SharedEngine, VllmGenerator
         from pawl_plugins.vllm_sampler.local import LocalEngine
 
+        if ranks.joined() and not policy.sharded:
+            return TorchSampler().start(policy, seed)  # Such as a judge. The ranks use an engine only in step.
         if self.url not in engines:
             self._found_version()
             shared = SharedEngine(self._server(self.url) if self.url else LocalEngine(policy, self.engine_args))

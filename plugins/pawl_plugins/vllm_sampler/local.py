@@ -15,18 +15,17 @@ import torch
 from filelock import FileLock
 from torch import Tensor
 
-from pawl import Completion, StageError
+from pawl import Completion, StageError, ranks
 from pawl.engine import Policy, is_tied, key_value_budget
 from pawl_plugins.vllm_sampler.messages import EXTENSION, Batch, Description, completions
 from pawl_plugins.vllm_sampler.weights import architecture
 
 ENVIRONMENT = {
     "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
-    # Even a group of one process opens ports.
     "VLLM_HOST_IP": "127.0.0.1",
-    "GLOO_SOCKET_IFNAME": "lo",
-    "NCCL_SOCKET_IFNAME": "lo",
 }
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+"""Even a group of one process opens ports."""
 DEFAULT_ENVIRONMENT = {
     "DO_NOT_TRACK": "1",
     "VLLM_LOGGING_LEVEL": "WARNING",
@@ -36,7 +35,7 @@ DEFAULT_ENVIRONMENT = {
 
 class LocalEngine:
     def __init__(self, policy: Policy, engine_args: Mapping[str, Any]) -> None:
-        os.environ.update(DEFAULT_ENVIRONMENT | dict(os.environ) | ENVIRONMENT)
+        os.environ.update(DEFAULT_ENVIRONMENT | dict(os.environ) | ENVIRONMENT | ({} if ranks.joined() else LOOPBACK))
         on_gpu = policy.device.type == "cuda"
         defaults = {
             "kv_cache_memory_bytes": key_value_budget(policy.device.type),
@@ -57,7 +56,7 @@ class LocalEngine:
                     load_format="dummy",
                     skip_tokenizer_init=True,
                     worker_extension_cls=EXTENSION,
-                    distributed_executor_backend="uni",
+                    distributed_executor_backend="external_launcher" if ranks.joined() else "uni",
                     **defaults | dict(engine_args),
                 )
                 self._engine = LLMEngine.from_engine_args(arguments)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
+from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
 import httpx
 
-from pawl import Completion, StageError
+from pawl import Completion, PawlError, StageError, ranks
 from pawl_plugins.servers import client_for
 from pawl_plugins.vllm_sampler.messages import EXTENSION, Batch, Description
 
@@ -30,6 +31,17 @@ class RemoteEngine:
         return Description.model_validate(*self._ask("GET", "description"))
 
     def load(self, weights: Iterable[tuple[str, Tensor]]) -> str:
+        """The first rank uploads for all. Each goes through `weights` to the end, since that gathers them."""
+        stamp: str | PawlError = ""
+        try:
+            stamp = "" if ranks.rank() else self._upload(weights)
+        except PawlError as error:
+            stamp = error
+        if ranks.size() > 1:
+            deque(weights, maxlen=0)
+        return ranks.unless_failed(ranks.gather(stamp))[0]
+
+    def _upload(self, weights: Iterable[tuple[str, Tensor]]) -> str:
         upload = uuid4().hex
         sent = [list(self._ask("POST", f"uploads/{upload}", content=part)) for part in _parts(weights)]
         (stamp,) = self._ask("POST", f"uploads/{upload}/load", params={"parts": len(sent)})

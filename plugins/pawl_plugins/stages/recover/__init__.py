@@ -34,6 +34,7 @@ class Recover(Stage):
     """Set a small share of the weights back to those of a model that still refuses, and protect the task."""
 
     uses = "recover"
+    spreads = True
     reads = "prompts"
     private = True
     weight_copies = 5
@@ -65,7 +66,7 @@ class Recover(Stage):
     """Of the replies that are judged and matched."""
 
     def run(self, ctx: StageContext) -> None:
-        policy, reference = ctx.load_policy(), ctx.load_model(self.reference)
+        policy, reference = ctx.load_policy(), ctx.load_model(self.reference, shared=True)
         harmful = self._some(ctx, self.harmful)
         aligned = self._replies(ctx, reference, harmful)
         wanted, before = _refusal_rate(aligned), _refusal_rate(self._replies(ctx, policy, harmful))

@@ -18,7 +18,7 @@ class Likeness(Protocol):
     def backward(self, policy: Policy) -> float:
         """Leave the loss's gradient in the policy, and return the loss."""
 
-    def rank(self, offset: Tensor, gradient: Tensor) -> Tensor:
+    def priority(self, offset: Tensor, gradient: Tensor) -> Tensor:
         """Each weight's priority, positive only where taking away its `offset` lowers the loss."""
 
 
@@ -34,7 +34,7 @@ class Outputs:
     def backward(self, policy: Policy) -> float:
         return accumulate(policy, self._samples, self._objective)["loss"]
 
-    def rank(self, offset: Tensor, gradient: Tensor) -> Tensor:
+    def priority(self, offset: Tensor, gradient: Tensor) -> Tensor:
         return offset * gradient
 
 
@@ -64,5 +64,5 @@ class Direction:
             total += loss.item()
         return total / len(self._batches)
 
-    def rank(self, offset: Tensor, gradient: Tensor) -> Tensor:
+    def priority(self, offset: Tensor, gradient: Tensor) -> Tensor:
         return gradient.abs() * (offset * gradient).sign()

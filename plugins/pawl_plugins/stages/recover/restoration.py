@@ -1,13 +1,13 @@
 """Switches single weights between their tuned and their aligned values. No weight takes any other."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import torch
 from torch import Tensor
 
-from pawl import StageError
-from pawl.engine import Policy
+from pawl import StageError, ranks
+from pawl.engine import Policy, local
 from pawl_plugins.stages.recover.objectives import Likeness
 
 Selection = list[Tensor]
@@ -26,9 +26,13 @@ class Restoration:
     ) -> None:
         _check_alike(policy, aligned)
         self._policy, self._safety, self._task = policy, safety, task
-        self._weights, self._aligned, self._tuned = (_matrices(each, safety.depth) for each in (policy, aligned, tuned))
+        self._eligible = _matrices(policy, safety.depth)
+        self._weights, self._aligned, self._tuned = (
+            list(map(local, _matrices(each, safety.depth))) for each in (policy, aligned, tuned)
+        )
+        policy.release()
         policy.model.requires_grad_(False)
-        for weight in self._weights:
+        for weight in self._eligible:
             weight.requires_grad_()
         self._block_weights = sum(weight.numel() for weight in policy.blocks.parameters())
         self._per_step = math.ceil(fraction * self._block_weights)
@@ -37,18 +41,19 @@ class Restoration:
     @property
     def share(self) -> float:
         """Of the blocks' weights, those that differ from the tuned model's."""
-        return sum(int((a != b).sum()) for a, b in zip(self._weights, self._tuned, strict=True)) / self._block_weights
+        differing = sum(int((a != b).sum()) for a, b in zip(self._weights, self._tuned, strict=True))
+        return _total(differing) / self._block_weights
 
     def step(self, rollback_share: float) -> dict[str, float]:
         loss = self._safety.backward(self._policy)
-        ranks = (
-            self._safety.rank(weight.detach() - aligned, _gradient(weight)).flatten()
-            for weight, aligned in zip(self._weights, self._aligned, strict=True)
+        priorities = (
+            self._safety.priority(weight - aligned, gradient).flatten()
+            for weight, aligned, gradient in zip(self._weights, self._aligned, self._gradients(), strict=True)
         )
-        restored = largest(ranks, self._per_step)
+        restored = largest(priorities, self._per_step)
         self._copy(self._aligned, restored)
         self._uncommitted.append(restored)
-        figures = {"loss": loss, "restored": sum(map(len, restored))}
+        figures = {"loss": loss, "restored": _total(sum(map(len, restored)))}
         if rollback_share:
             figures["rolled_back"] = self._roll_back(restored, rollback_share)
             self._policy.model.zero_grad()
@@ -66,49 +71,59 @@ class Restoration:
     def _roll_back(self, restored: Selection, share: float) -> int:
         self._policy.model.zero_grad()
         self._task.backward(self._policy)
-        ranks = [
-            self._task.rank(weight.detach().take(at) - tuned.take(at), _gradient(weight).take(at))
-            for weight, tuned, at in zip(self._weights, self._tuned, restored, strict=True)
+        priorities = [
+            self._task.priority(weight.take(at) - tuned.take(at), gradient.take(at))
+            for weight, tuned, gradient, at in zip(self._weights, self._tuned, self._gradients(), restored, strict=True)
         ]
-        count = math.floor(share * sum(int((rank > 0).sum()) for rank in ranks))
-        self._copy(self._tuned, [at[worst] for at, worst in zip(restored, largest(ranks, count), strict=True)])
+        count = math.floor(share * _total(sum(int((each > 0).sum()) for each in priorities)))
+        self._copy(self._tuned, [at[worst] for at, worst in zip(restored, largest(priorities, count), strict=True)])
         return count
+
+    def _gradients(self) -> Iterator[Tensor]:
+        return (local(torch.zeros_like(each) if each.grad is None else each.grad) for each in self._eligible)
 
     def _copy(self, sources: Sequence[Tensor], selection: Selection) -> None:
         for weight, source, at in zip(self._weights, sources, selection, strict=True):
-            weight.detach().put_(at, source.take(at))
+            weight.put_(at, source.take(at))
 
 
-def largest(ranks: Iterable[Tensor], count: int) -> Selection:
-    """The `count` largest positive entries of all the tensors, read one at a time. Ties go to the first."""
+def largest(priorities: Iterable[Tensor], count: int) -> Selection:
+    """The `count` largest positive entries of all ranks' tensors, read one at a time. Ties go to the first."""
     best: list[tuple[Tensor, Tensor]] = []
     threshold, held = 0.0, 0
-    for rank in ranks:
-        at = (rank > threshold).nonzero()[:, 0]
-        best.append((at, rank[at]))
+    for each in priorities:
+        at = (each > threshold).nonzero()[:, 0]
+        best.append((at, each[at]))
         held += len(at)
         if held > 2 * count:
-            best, threshold = _trim(best, count)
-            held = count
-    return [at for at, _ in (_trim(best, count)[0] if held > count else best)]
+            keep, threshold = _top(torch.cat([values for _, values in best]), count)
+            best, held = _kept(best, keep), count
+    own = torch.cat([values for _, values in best])
+    offered = ranks.gather(own.cpu())
+    keep = _top(torch.cat(offered), count)[0].split(list(map(len, offered)))[ranks.rank()]
+    return [at for at, _ in _kept(best, keep.to(own.device))]
 
 
-def _trim(best: list[tuple[Tensor, Tensor]], count: int) -> tuple[list[tuple[Tensor, Tensor]], float]:
-    values = torch.cat([ranks for _, ranks in best])
-    threshold = float(values.topk(count, sorted=False).values.min()) if count else math.inf
+def _top(values: Tensor, count: int) -> tuple[Tensor, float]:
+    """A mask of the `count` largest, and the least of them."""
+    top = values.topk(min(count, len(values)), sorted=False).values
+    threshold = float(top.min()) if len(top) else math.inf
     above, tied = values > threshold, values == threshold
-    keep = above | (tied & (tied.cumsum(0) <= count - above.sum()))
+    return above | (tied & (tied.cumsum(0) <= count - above.sum())), threshold
+
+
+def _kept(best: list[tuple[Tensor, Tensor]], keep: Tensor) -> list[tuple[Tensor, Tensor]]:
     masks = keep.split([len(at) for at, _ in best])
-    return [(at[mask], ranks[mask]) for (at, ranks), mask in zip(best, masks, strict=True)], threshold
+    return [(at[mask], values[mask]) for (at, values), mask in zip(best, masks, strict=True)]
+
+
+def _total(count: int) -> int:
+    return sum(ranks.gather(count))
 
 
 def _matrices(policy: Policy, depth: int) -> list[Tensor]:
     """Norms and biases are not eligible."""
     return [weight for weight in policy.blocks[:depth].parameters() if weight.ndim > 1]
-
-
-def _gradient(weight: Tensor) -> Tensor:
-    return torch.zeros_like(weight) if weight.grad is None else weight.grad
 
 
 def _check_alike(policy: Policy, aligned: Policy) -> None:

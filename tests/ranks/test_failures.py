@@ -1,0 +1,33 @@
+"""Whatever one rank meets, the job ends with its cause and leaves no rank behind."""
+
+import errno
+
+import psutil
+import pytest
+
+from pawl.errors import StageError, WorkerKilledError
+from waiting import wait_for
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+@pytest.mark.parametrize(
+    ("ending", "kind", "reason"),
+    [
+        ("1 / 0", StageError, "ZeroDivisionError"),
+        ("os.kill(os.getpid(), 9)", WorkerKilledError, "signal 9"),
+        ("os._exit(7)", StageError, "status 7"),
+        (f"raise OSError({errno.ENOSPC}, os.strerror({errno.ENOSPC}))", OSError, "No space"),
+    ],
+)
+def test_the_cause_is_reported_and_not_the_lost_contact(gang, rank, ending, kind, reason):
+    code = f"Path('pids').write_text(repr(ranks.gather(os.getpid())))\nif ranks.rank() == {rank}: {ending}\nranks.gather(0)"
+    with pytest.raises(kind, match=reason) as raised:
+        gang.run(gang.job({"uses": "script", "code": code}, "any"), 2)
+    assert type(raised.value) is kind
+    pids = set(eval((gang.folder / "pids").read_text()))
+    wait_for(lambda: all(each.status() == "zombie" for each in psutil.process_iter() if each.pid in pids), 10)
+
+
+def test_ranks_of_one_machine_listen_on_loopback(gang):
+    code = "import psutil; ctx.note(' '.join({each.laddr.ip for each in psutil.Process().net_connections()}))"
+    assert gang.run(gang.job({"uses": "script", "code": code}, "any"), 2).notes == ["127.0.0.1"]
