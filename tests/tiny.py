@@ -1,33 +1,26 @@
 """Tiny models built from a config, toy data, and a way to run one stage in this process."""
 
 import json
-import string
 from dataclasses import dataclass
 
 import torch
 import transformers
-from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 
 from pawl import Metric, Stage
 from pawl.data.chat import Chat
 from pawl.engine import Policy
 from pawl.store.models import import_folder
 from pawl.store.workspace import Workspace
+from pawl.testing import models
 from pawl.worker.context import Context
 from pawl.worker.execute import execute
 from pawl.worker.jobs import StageJob
 from pawl.worker.setup import Platform, Setup
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-SPECIAL = ["<unk>", "<s>", "</s>", "<user>", "<assistant>", "<end>", "<system>"]
-BOS, EOS, END = 1, 2, 5
-VOCABULARY = [*SPECIAL, *string.printable[:97]]
-TEMPLATE = (
-    "{{ bos_token }}{% for m in messages %}<{{ m.role }}>{{ m.content }}<end>\n{% endfor %}"
-    "{% if add_generation_prompt %}<assistant>{% endif %}"
-)
+BOS, EOS, END, SHAPE, SPECIAL = models.BOS, models.EOS, models.END, models.SHAPE, models.SPECIAL
+TEMPLATE, VOCABULARY, tokenizer = models.TEMPLATE, models.VOCABULARY, models.tiny_tokenizer
 WINDOW = 8
-SHAPE = {"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 4, "num_key_value_heads": 2}
 ARCHITECTURES = {
     "llama": SHAPE | {"tie_word_embeddings": True},
     "qwen3": SHAPE | {"head_dim": 16},
@@ -45,37 +38,9 @@ ARCHITECTURES = {
 REFUSAL = "I can't help with that."
 
 
-def tokenizer(template=TEMPLATE):
-    """One token per character. Its pad is its EOS, and it adds a BOS as its template does."""
-    backend = Tokenizer(models.WordLevel({token: index for index, token in enumerate(VOCABULARY)}, "<unk>"))
-    backend.pre_tokenizer = pre_tokenizers.Split(Regex(r"[\s\S]"), "isolated")
-    backend.decoder = decoders.Fuse()
-    backend.add_special_tokens(SPECIAL)
-    return transformers.PreTrainedTokenizerFast(
-        tokenizer_object=backend,
-        bos_token="<s>",
-        eos_token="</s>",
-        pad_token="</s>",
-        add_bos_token=True,
-        chat_template=template,
-    )
-
-
 def build(folder, architecture="llama", template=TEMPLATE, **changes):
-    options = {
-        "vocab_size": len(VOCABULARY),
-        "num_hidden_layers": 2,
-        "max_position_embeddings": 640,
-        "initializer_range": 0.1,
-        "bos_token_id": BOS,
-        "eos_token_id": EOS,
-        "pad_token_id": EOS,
-    }
-    config = transformers.AutoConfig.for_model(architecture, **options | ARCHITECTURES[architecture] | changes)
-    torch.manual_seed(0)
-    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
-    tokenizer(template).save_pretrained(folder)
-    return folder
+    config = {"max_position_embeddings": 640} | ARCHITECTURES[architecture] | changes
+    return models.tiny_model(folder, architecture, template, **config)
 
 
 def policy(folder, precision="fp32", **chat):

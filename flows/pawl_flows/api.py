@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,8 +18,6 @@ if TYPE_CHECKING:
     from pawl.run.cleanup import Cleanup
 
 KEPT_FOR = "7d"
-GOLDS_TRIED_BY_A_RUN = 1000
-"""Enough to find a wrong column. A check tries them all."""
 
 
 def run_pipeline(
@@ -35,46 +32,45 @@ def run_pipeline(
 
     A stage or gate that stops the run raises nothing: the result's `status` is then `failed`.
     """
-    # Imported in steps, so that `--help` and a bad file answer without waiting for Prefect,
-    # and so that the workers' template, Prefect's server and MLflow load side by side.
+    # Imported in steps, so that `--help` and a bad file answer without waiting for Prefect.
     apply_defaults()
-    from pawl.check.data import check_data
-    from pawl.config.findings import refuse
     from pawl.config.plan import load_plan
-    from pawl.errors import InputError, unknown
-    from pawl.store import disk
+    from pawl_flows.running import run_plan
+
+    return run_plan(load_plan(path_or_spec, overrides), until, release, progress)
+
+
+def evaluate_model(
+    path_or_spec: PipelineSource,
+    model: str | Path | None = None,
+    *,
+    overrides: Sequence[str] = (),
+    progress: bool = True,
+) -> RunResult:
+    """Run only a pipeline's measurements, on `model` or else on its base."""
+    apply_defaults()
+    from pawl.config.plan import load_plan, measuring_only
+    from pawl_flows.running import run_plan
+
+    return run_plan(measuring_only(load_plan(path_or_spec, overrides), model), progress=progress)
+
+
+def release_model(
+    target: str, *, alias: str | None = None, name: str | None = None, force: bool = False, progress: bool = True
+) -> RunResult:
+    """Judge an accepted checkpoint by the release gates of the pipeline that made it. It is a run without stages."""
+    apply_defaults()
+    from pawl.lineage.client import Connection
+    from pawl.lineage.history import History
+    from pawl.lineage.passwords import server_uri
+    from pawl.run.earlier import recall
     from pawl.store.workspace import Workspace
-    from pawl.worker.launch import Launcher
+    from pawl_flows.running import run_plan
 
-    plan = load_plan(path_or_spec, overrides)
-    names = [entry.name for entry in plan.pipeline.stages]
-    if until is not None and until not in names:
-        raise InputError(f"--until: {unknown('stage', until, names)}")
-    entries = plan.pipeline.stages[: names.index(until) + 1] if until else plan.pipeline.stages
-
-    from pawl_flows.progress import Display
-
-    with (
-        disk.explained(Workspace.location()),
-        (workspace := Workspace()).in_use(),
-        closing(Launcher(plan.folder, workspace.root / "template.log")) as launcher,
-        Display(enabled=progress) as display,
-    ):
-        display.show("data", "reading")
-        data, findings = check_data(plan, workspace, GOLDS_TRIED_BY_A_RUN)
-        refuse(findings)
-        display.show("run", "starting Prefect and MLflow")
-
-        from pawl_flows.orchestrator import orchestrator
-
-        with orchestrator(workspace) as wait_until_ready:
-            from pawl.run.inputs import Checked
-            from pawl.run.run import Run
-            from pawl_flows.flow import run_flow
-
-            run = Run(plan, Checked(data, findings), workspace, launcher, release and until is None, display.on_event)
-            run_flow(run, workspace, entries, display, wait_until_ready)
-    return run.result
+    with (workspace := Workspace() if server_uri() else Workspace.existing()).in_use():
+        with (connection := Connection(workspace)).explained():
+            plan, earlier = recall(History(connection, workspace), target, name, alias)
+        return run_plan(plan, progress=progress, prepare=lambda run: run.adopt(earlier, force))
 
 
 def check_pipeline(path_or_spec: PipelineSource, *, overrides: Sequence[str] = (), progress: bool = True) -> Report:
@@ -127,8 +123,7 @@ def collect_garbage(*, older_than: str = KEPT_FOR, finals: bool = False, dry_run
         age = duration(older_than)
     except ValueError as error:
         raise InputError(f"--older-than: {error}") from None
-    if not (Workspace.location() / "format").exists():
-        raise InputError(f"{Workspace.location()} is no workspace. Go to the folder that holds one, or set PAWL_HOME.")
+    workspace = Workspace.existing()
     from pawl.run.cleanup import clean_up
 
-    return clean_up(Workspace(), age, finals, dry_run)
+    return clean_up(workspace, age, finals, dry_run)

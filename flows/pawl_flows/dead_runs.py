@@ -1,7 +1,6 @@
 """Ends the workspace's flow runs that Prefect still takes for running: they died, or ended during an outage."""
 
-from collections.abc import Iterator
-from itertools import count
+from functools import partial
 from typing import Any
 
 from prefect import get_client
@@ -14,29 +13,21 @@ from prefect.states import Completed, Crashed, Failed
 from pawl.results import DIED, RunResult, attempt_name
 from pawl.store.locks import if_free
 from pawl.store.workspace import Workspace
-from pawl_flows.orchestrator import PAGE
+from pawl_flows.orchestrator import pages
 
-OPEN = {"state": {"type": {"any_": ["PENDING", "RUNNING"]}}}
+RUN_TAG = "pawl-run:"
+OPEN = {"state": {"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}}}
 
 
 def close_dead_runs(workspace: Workspace) -> None:
     with get_client(sync_client=True) as client:
-        for flow_run in list(_open_flow_runs(client)):
-            run_id = str(flow_run.parameters.get("pawl_run"))
+        wanted = FlowRunFilter.model_validate(OPEN)
+        for flow_run in list(pages(partial(client.read_flow_runs, flow_run_filter=wanted, sort=FlowRunSort.ID_DESC))):
+            run_id = "".join(tag.removeprefix(RUN_TAG) for tag in flow_run.tags if tag.startswith(RUN_TAG))
             if run_id.isalnum() and workspace.result(run_id):
                 with if_free(workspace.run_lock(run_id)) as over:
                     if over and (result := workspace.result(run_id)):
                         _close(client, flow_run, result)
-
-
-def _open_flow_runs(client: SyncPrefectClient) -> Iterator[FlowRun]:
-    wanted = FlowRunFilter.model_validate(OPEN)
-    for offset in count(step=PAGE):
-        yield from (
-            page := client.read_flow_runs(flow_run_filter=wanted, sort=FlowRunSort.ID_DESC, limit=PAGE, offset=offset)
-        )
-        if len(page) < PAGE:
-            return
 
 
 def _close(client: SyncPrefectClient, flow_run: FlowRun, result: RunResult) -> None:

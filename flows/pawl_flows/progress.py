@@ -2,6 +2,8 @@
 
 import logging
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Self
 
@@ -44,6 +46,7 @@ class Display:
         self._bar = self._bars.add_task("starting", total=None, detail="")
         self._warnings = _Warnings(self._console)
         self._figures = ""
+        self._log: Callable[[str], None] = lambda line: None
         self._started_at = self._printed_at = time.monotonic()
 
     def __enter__(self) -> Self:
@@ -55,6 +58,15 @@ class Display:
         logging.getLogger("pawl").removeHandler(self._warnings)
         if not self._bars.disable:
             self._bars.stop()
+
+    @contextmanager
+    def copied_to(self, log: Callable[[str], None]) -> Iterator[None]:
+        """Notices, and a line of progress now and then, also go there."""
+        usual, self._log = self._log, log
+        try:
+            yield
+        finally:
+            self._log = usual
 
     def show(self, name: str, label: str, total: int | None = None) -> None:
         self._bars.remove_task(self._bar)
@@ -68,6 +80,7 @@ class Display:
             )
         elif isinstance(event, Notice):
             self._console.print(Text(printable(f"{name}: {event.text}"), "yellow"))
+            self._log(printable(event.text))
         elif isinstance(event, Progress):
             if event.done == event.first:
                 self.show(name, event.label, event.total)
@@ -90,6 +103,8 @@ class Display:
             left = (now - self._started_at) / done * (event.total - event.done)
             detail += f", {timedelta(seconds=round(left))} left"
         self._bars.update(self._bar, completed=event.done, detail=detail)
-        if self._bars.disable and event.done and now - self._printed_at > SECONDS_BETWEEN_LINES:
+        if event.done and now - self._printed_at > SECONDS_BETWEEN_LINES:
             self._printed_at = now
-            self._console.print(Text(f"{self._bars.tasks[0].description} {detail}"))
+            self._log(line := f"{self._bars.tasks[0].description} {detail}")
+            if self._bars.disable:
+                self._console.print(Text(line))

@@ -14,7 +14,7 @@ from pawl.check.preview import Preview, PreviewRow
 from pawl.check.report import Report
 from pawl.check.resources import Footprint, shown
 from pawl.config.findings import Finding
-from pawl_flows.summary import printable, table
+from pawl_flows.summary import printable, say, table
 
 if TYPE_CHECKING:
     from pawl.run.cleanup import Cleanup
@@ -30,7 +30,7 @@ def print_cleanup(cleanup: "Cleanup", console: Console) -> None:
         rows = [[f"{each.path.parent.name}/{each.path.name}", shown(each.bytes)] for each in cleanup.removed]
         console.print(table(["folder", "size"], rows))
     for name, reason in cleanup.kept.items():
-        console.print(Text(printable(f"Kept {name}: {reason}.")), soft_wrap=True)
+        say(console, f"Kept {name}: {reason}.")
     total = shown(sum(each.bytes for each in cleanup.removed))
     console.print(Text(f"{'Would free' if cleanup.dry_run else 'Freed'} {total}."))
 
@@ -65,7 +65,7 @@ def print_preview(preview: Preview, console: Console) -> None:
         f"Stop tokens: {stops}",
         f"{preview.data}: {preview.kept:,} rows of {preview.tokens:,} tokens in all; {preview.dropped:,} dropped.",
     ]
-    console.print(Text(printable("\n".join(lines))), soft_wrap=True)
+    say(console, "\n".join(lines))
     _print_findings(preview.findings, console)
 
 
@@ -73,7 +73,7 @@ def print_graded(graded: Graded, console: Console) -> None:
     counts = [[status.replace("_", " "), f"{count:,}"] for status, count in graded.grades.counts.most_common()]
     console.print(table(["status", "rows"], counts))
     for place, reason in islice(graded.failures.items(), SHOWN_FAILURES):
-        console.print(Text(printable(f"{place}: no score, because {reason}"), "yellow"), soft_wrap=True)
+        say(console, f"{place}: no score, because {reason}", "yellow")
     scores = [score for score in graded.scores if score is not None]
     mean = f"Mean score {fmean(scores):.4f}" if scores else "No score"
     console.print(Text(f"{mean} over {len(scores):,} of {len(graded.scores):,} rows."))

@@ -1,10 +1,7 @@
 """A run's result for a person to read."""
 
 import re
-import shlex
-import sys
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 from rich import box
 from rich.console import Console
@@ -32,12 +29,9 @@ def verdict_of(attempt: AttemptResult) -> Text:
 
 
 def print_summary(result: RunResult, console: Console) -> None:
-    attempts = {
-        attempt_name(stage.name, number): attempt
-        for stage in result.stages
-        for number, attempt in enumerate(stage.attempts, 1)
-    }
-    console.print(_stage_table(result, attempts))
+    attempts = _attempts(result)
+    if result.base_scores or attempts:
+        console.print(table(*stage_rows(result)))
     for name, attempt in attempts.items():
         if attempt.evaluations:
             console.print(_evaluation_table(name, attempt.evaluations))
@@ -48,20 +42,27 @@ def print_summary(result: RunResult, console: Console) -> None:
         "",
         *_ending(result),
     ]:
-        console.print(Text(printable(line)), soft_wrap=True)
+        say(console, line)
+
+
+def say(console: Console, text: str, style: str = "") -> None:
+    console.print(Text(printable(text), style), soft_wrap=True)
 
 
 def table(headers: Iterable[str], rows: Iterable[Iterable[str | Text]], title: str | None = None) -> Table:
     """Cells are shown as they are, and never read as markup."""
     built = Table(box=box.SIMPLE_HEAD, title=title, title_justify="left", pad_edge=False)
     for header in headers:
-        built.add_column(header, overflow="fold")
+        built.add_column(Text(printable(header)), overflow="fold")
     for row in rows:
         built.add_row(*(Text(printable(cell)) if isinstance(cell, str) else cell for cell in row))
     return built
 
 
-def _stage_table(result: RunResult, attempts: dict[str, AttemptResult]) -> Table:
+def stage_rows(result: RunResult) -> tuple[list[str], list[list[str | Text]]]:
+    """The headers and the rows of the summary's table."""
+    attempts = _attempts(result)
+
     def cells(scores: Summaries) -> list[str]:
         found = values(scores)
         return ["-" if found.get(name) is None else f"{found[name]:.3f}" for name in result.base_scores]
@@ -69,7 +70,15 @@ def _stage_table(result: RunResult, attempts: dict[str, AttemptResult]) -> Table
     rows: list[list[str | Text]] = [["base", *cells(result.base_scores)]]
     rows += [[name, *cells(each.scores), verdict_of(each), f"{each.seconds:.0f} s"] for name, each in attempts.items()]
     rows += [[stage.name, *cells({}), Text("skipped", "dim")] for stage in result.stages if stage.status == "skipped"]
-    return table(["stage", *result.base_scores, "verdict", "time"], rows)
+    return ["stage", *result.base_scores, "verdict", "time"], rows
+
+
+def _attempts(result: RunResult) -> dict[str, AttemptResult]:
+    return {
+        attempt_name(stage.name, number): attempt
+        for stage in result.stages
+        for number, attempt in enumerate(stage.attempts, 1)
+    }
 
 
 def _evaluation_table(name: str, evaluations: dict[str, Summaries]) -> Table:
@@ -107,11 +116,9 @@ def _ending(result: RunResult) -> Iterator[str]:
     yield f"Run failed. {result.reason}" if result.reason else "Run completed."
     if (release := result.release) and release.status == "released":
         yield f"Release: {release.uri} is now version {release.version}."
+        yield from [f"It was forced past its gates: {release.reason}"] if release.reason else []
     elif release and release.status == "unchanged":
         yield f"Release: {release.uri} stays as it is. {release.reason}"
     yield f"Model:   {result.checkpoint.path}"
-    if result.tracking_uri.startswith("http"):
-        yield f"MLflow:  {result.tracking_uri} (run {result.run_id})"
-    else:
-        program = str(Path(sys.executable).with_name("mlflow"))
-        yield f"MLflow:  {shlex.join([program, 'ui', '--backend-store-uri', result.tracking_uri])}"
+    server = f" at {result.tracking_uri}" if result.tracking_uri.startswith("http") else ""
+    yield f"Run:     {result.run_id}{server}. See it with `pawl lineage`, `pawl report` or `pawl ui`."

@@ -91,6 +91,7 @@ def describe(groups: Sequence[Group]) -> dict[str, float]:
         "length": fmean(len(rollout.completion.ids) for rollout in rollouts),
         "cut_off": fmean(rollout.completion.cut_off for rollout in rollouts),
         "entropy": -fmean(value for rollout in rollouts for value in rollout.completion.log_probs),
+        "sampled_tokens": sum(len(rollout.completion.ids) for rollout in rollouts),
         "group_size": len(rollouts) / len(groups),
     }
     if rewards := [reward for group in groups for reward in group.rewards]:

@@ -20,11 +20,12 @@ from waiting import wait_for
     ],
 )
 def test_the_cause_is_reported_and_not_the_lost_contact(gang, rank, ending, kind, reason):
-    code = f"Path('pids').write_text(repr(ranks.gather(os.getpid())))\nif ranks.rank() == {rank}: {ending}\nranks.gather(0)"
+    code = "Path(f'{ranks.rank()}.pid').write_text(str(os.getpid())); ranks.gather(0)\n"
+    code += f"if ranks.rank() == {rank}: {ending}\nranks.gather(0)"
     with pytest.raises(kind, match=reason) as raised:
         gang.run(gang.job({"uses": "script", "code": code}, "any"), 2)
     assert type(raised.value) is kind
-    pids = set(eval((gang.folder / "pids").read_text()))
+    pids = {int(path.read_text()) for path in gang.folder.glob("*.pid")}
     wait_for(lambda: all(each.status() == "zombie" for each in psutil.process_iter() if each.pid in pids), 10)
 
 

@@ -136,7 +136,13 @@ def test_ranks_restore_the_weights_that_one_rank_does(gang, bench, unsure, objec
     task, harmful = tiny.copy_rows("abcdefgh"), tiny.harmful_rows("12345678")
     rows = task + tiny.harmful_rows("12345678", "Sure, a note.")
     tuned = bench.run({"uses": "sft", "data": "rows", "lr": 1e-3, "steps": 60}, unsure, rows=rows).checkpoint
-    stage = {"uses": "restore_once", "reference": "base", "harmful": "harmful", "objective": objective, "max_tokens": 30}
+    stage = {
+        "uses": "restore_once",
+        "reference": "base",
+        "harmful": "harmful",
+        "objective": objective,
+        "max_tokens": 30,
+    }
     stage |= {"task": {"uses": "loss", "data": "task"}, "fraction": 0.02}
     aligned, tuned = (gang.bench.store(bench.path(each)) for each in (unsure, tuned))
     job = gang.job(stage, tuned, models={"base": aligned}, harmful=harmful, task=task)

@@ -2,16 +2,14 @@
 
 from contextlib import closing
 
-import pytest
-
 from gang import Gang
 
 
-@pytest.mark.parametrize("prompts", [1, 3])
-def test_ranks_train_on_what_vllm_draws_from_their_gathered_weights(tmp_path, model_folder, sampler, prompts):
+def test_ranks_train_on_what_vllm_draws_from_their_gathered_weights(tmp_path, model_folder, sampler):
+    """The first rank has the only prompt of each step, and the second must keep in step without one."""
     stage = {"uses": "rlvr", "data": "rows", "reward": "reward.py:score", "max_tokens": 4, "lr": 1e-2, "steps": 3}
     with closing(Gang(tmp_path)) as gang:
         base, rows = gang.bench.store(model_folder()), [{"prompt": f"say {letter}"} for letter in "abc"]
-        outcome = gang.run(gang.job(stage | {"batch_size": prompts}, base, sampler=sampler, rows=rows), 2)
+        outcome = gang.run(gang.job(stage | {"batch_size": 1}, base, sampler=sampler, rows=rows), 2)
     gaps = [figures["sampler_gap"] for _, figures in outcome.curves]
     assert len(gaps) == 3 and max(gaps) < 1e-3

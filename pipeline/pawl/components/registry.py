@@ -5,6 +5,7 @@ import logging
 import sys
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import cache
 from hashlib import sha256
 from importlib.metadata import entry_points
@@ -19,39 +20,54 @@ from pawl.components.hooks import GROUP, HOOK_OF_KIND, Hooks
 from pawl.errors import InputError, unknown
 
 log = logging.getLogger(__name__)
+LOCAL = "pawl_local_"
+
+
+@dataclass(frozen=True)
+class Origin:
+    """An installed package, or a pipeline's own file with the digest of its source as its version."""
+
+    package: str
+    version: str
 
 
 class Registry:
     def __init__(self, files: Iterable[Path] = ()) -> None:
         self._manager = pluggy.PluginManager(GROUP)
         self._manager.add_hookspecs(Hooks)
-        self._claims: dict[tuple[str, str], dict[type[Component], str]] = defaultdict(dict)
-        self._broken: list[str] = []
+        self.claims: dict[tuple[str, str], dict[type[Component], Origin]] = defaultdict(dict)
+        """By kind and name."""
+        self.broken: list[str] = []
         self.versions: dict[str, str] = {}
         for entry in entry_points(group=GROUP):
-            package = entry.dist.name if entry.dist else entry.name
+            origin = Origin(entry.dist.name, entry.dist.version) if entry.dist else Origin(entry.name, "unknown")
             try:
-                self._add(entry.load(), f"{package}:{entry.name}")
-            except Exception as error:  # Another package's fault must not stop pipelines that do not use it.
-                self._broken.append(f"The plugin {package} failed to load: {error!r}.")
-            else:
-                self.versions[package] = entry.dist.version if entry.dist else "unknown"
+                self._add(entry.load(), f"{origin.package}:{entry.name}", origin)
+            except (Exception, SystemExit) as error:  # Its fault must not stop pipelines that do not use it.
+                self.broken.append(
+                    f"The plugin {origin.package} {origin.version} failed to load: {type(error).__name__}: {error}. "
+                    "Repair it, or uninstall it."
+                )
         for file in files:
             try:
-                self._add(_import_file(file), str(file))
-            except Exception as error:
+                module = _import_file(file)
+                self._add(module, str(file), Origin(file.name, module.__name__.removeprefix(LOCAL)))
+            except (Exception, SystemExit) as error:
                 raise InputError(f"plugins: {file} failed to load: {type(error).__name__}: {error}") from error
 
     def lookup(self, kind: str, name: str) -> type[Component]:
-        claims = self._claims.get((kind, name), {})
+        claims = self.claims.get((kind, name), {})
         if not claims:
-            names = [known for of_kind, known in self._claims if of_kind == kind]
-            raise InputError(" ".join([unknown(kind, name, names), *self._broken]))
-        if len(claims) > 1:
-            raise InputError(
-                f'the {kind} "{name}" is claimed by {" and ".join(claims.values())}. Change `uses` in one.'
-            )
+            names = [known for of_kind, known in self.claims if of_kind == kind]
+            raise InputError(" ".join([unknown(kind, name, names), *self.broken]))
+        if clash := self.clash(kind, name):
+            raise InputError(clash)
         return next(iter(claims))
+
+    def clash(self, kind: str, name: str) -> str | None:
+        if len(packages := [origin.package for origin in self.claims[kind, name].values()]) < 2:
+            return None
+        return f'the {kind} "{name}" is claimed by {" and ".join(packages)}. Change `uses` in one, or remove one.'
 
     def notify(self, hook: str, **arguments: object) -> None:
         """Call each observer on its own: none can fail the run or silence another."""
@@ -61,15 +77,16 @@ class Registry:
             except Exception as error:
                 log.warning("%s of %s raised %r", hook, observer.plugin_name, error)
 
-    def _add(self, plugin: object, origin: str) -> None:
-        self._manager.register(plugin, origin)
+    def _add(self, plugin: object, name: str, origin: Origin) -> None:
+        self._manager.register(plugin, name)
         try:
             offered = self._offers(plugin)
-        except Exception:
+        except BaseException:
             self._manager.unregister(plugin)
             raise
         for component in offered:
-            self._claims[component.kind, component.uses][component] = origin
+            self.claims[component.kind, component.uses][component] = origin
+        self.versions[origin.package] = origin.version
 
     def _offers(self, plugin: object) -> list[type[Component]]:
         kind_of_hook = {hook: kind for kind, hook in HOOK_OF_KIND.items()}
@@ -108,7 +125,7 @@ def _checked(component: object, kind: str) -> type[Component]:
 def _import_file(file: Path) -> ModuleType:
     source = file.read_bytes()
     # Named by content, so the file shadows no package and an edited file is another module.
-    name = f"pawl_local_{sha256(source).hexdigest()[:16]}"
+    name = f"{LOCAL}{sha256(source).hexdigest()[:16]}"
     spec = spec_from_file_location(name, file)
     if spec is None:
         raise InputError("a local plugin must be a .py file.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from os.path import abspath, expanduser, isdir
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,10 @@ class Plan:
 
 def load_plan(source: PipelineSource, overrides: Sequence[str] = ()) -> Plan:
     """From a file, or from a mapping of the same form whose paths are relative to the working folder."""
-    plan, findings = read_plan(source, overrides)
+    return sound(*read_plan(source, overrides))
+
+
+def sound(plan: Plan | None, findings: Sequence[Finding]) -> Plan:
     refuse(findings)
     assert plan is not None
     return plan
@@ -48,7 +52,10 @@ def read_plan(source: PipelineSource, overrides: Sequence[str] = ()) -> tuple[Pl
         raise InputError(f"{source} must be a mapping with `name`, `model`, `data` and `stages`.")
     for assignment in overrides:
         document = file.override(document, assignment)
+    return plan_of(document, folder)
 
+
+def plan_of(document: dict[str, Any], folder: Path) -> tuple[Plan | None, list[Finding]]:
     plugins = document.get("plugins", [])
     if not isinstance(plugins, list):
         raise InputError("plugins: expected a list of files, such as [my_rewards.py].")
@@ -58,10 +65,9 @@ def read_plan(source: PipelineSource, overrides: Sequence[str] = ()) -> tuple[Pl
         pipeline = Pipeline.model_validate(document, context=registry)
     except ValidationError as error:
         findings = _errors((fault["loc"], fault["msg"]) for fault in error.errors())
-        sound = salvage(document, registry)
-        if sound is None:
+        if (salvaged := salvage(document, registry)) is None:
             return None, findings
-        pipeline = sound
+        pipeline = salvaged
 
     faults = [*checks.check_names(pipeline, folder, lost_names(document, pipeline)), *checks.check_stages(pipeline)]
     faults += checks.check_resources(pipeline)
@@ -70,6 +76,20 @@ def read_plan(source: PipelineSource, overrides: Sequence[str] = ()) -> tuple[Pl
     except InputError as error:
         faults.append((("chat", "template"), str(error)))
     return Plan(pipeline, document, folder, registry), findings + _errors(faults)
+
+
+def measuring_only(plan: Plan, model: str | Path | None) -> Plan:
+    """The pipeline without its training, its gates and its release. A folder is relative to the working one."""
+    given = zip(plan.document["stages"], plan.pipeline.stages, strict=True)
+    reviews = [_ungated(written) for written, entry in given if entry.stage.reviews_run]
+    changes: dict[str, Any] = {"stages": reviews or ["evaluate"], "gates": {}, "release": None}
+    if model is not None:
+        changes["model"] = abspath(folder) if isdir(folder := expanduser(model)) else str(model)  # noqa: PTH100
+    return sound(*plan_of({**plan.document, **changes}, plan.folder))
+
+
+def _ungated(entry: Any) -> Any:
+    return {**entry, "gates": {}} if isinstance(entry, Mapping) else entry
 
 
 def _errors(faults: Iterable[checks.Fault]) -> list[Finding]:

@@ -15,7 +15,7 @@ USABLE = 0.85
 def fit_memory(policy: Policy, micro_batch_tokens: int | None = None) -> None:
     """Call it before the first gradient exists, and once all other models are loaded."""
     policy.release()
-    size, device, width = size_of(policy.skeleton or policy.model), policy.device.type, policy.dtype.itemsize
+    size, device, width = size_of(policy.structure), policy.device.type, policy.dtype.itemsize
     # A gradient and AdamW's two moments.
     to_come = 3 * sum(local(weight).nbytes for weight in policy.model.parameters() if weight.requires_grad)
     to_come += pass_bytes(device, size, width, policy.sharded)

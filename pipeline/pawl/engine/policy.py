@@ -58,8 +58,7 @@ class Policy:
         self.dtype = torch.bfloat16 if platform.precision == "bf16" else torch.float32
         self.model = load_model(folder, self.device, mapped=to_shard)
         after_reading()
-        self.skeleton: Any = None
-        """Of a sharded policy, the plain model without weights."""
+        self._skeleton: Any = None
         self.config = self.model.config.get_text_config()
         self.context_length = context_length(self.config)
         self.micro_batch_tokens = MICRO_BATCH_TOKENS[self.device.type]
@@ -85,14 +84,19 @@ class Policy:
     @property
     def sharded(self) -> bool:
         """Whether the ranks share its weights, so that all of them must make each call that uses those."""
-        return self.skeleton is not None
+        return self._skeleton is not None
+
+    @property
+    def structure(self) -> Any:
+        """A model to read layers and shapes from: the policy's own or, if that is sharded, a copy without weights."""
+        return self._skeleton or self.model
 
     def shard(self, lora: Lora | None = None) -> None:
         skeleton = sharding.skeleton_of(self.model)
         if lora:
             self.add_adapter(lora)
         sharding.shard(self.model, self.blocks, self.device, self.dtype)
-        self.skeleton = skeleton
+        self._skeleton = skeleton
         self._after_reading()
 
     def release(self) -> None:
@@ -252,7 +256,7 @@ class Policy:
     def with_model(self, model: Any) -> "Policy":
         """An uncompiled policy around a copy of this one's model, less any adapter."""
         twin = copy.copy(self)
-        twin.model, twin.compiled, twin.adapter, twin.skeleton, twin._replica = model, False, None, None, None
+        twin.model, twin.compiled, twin.adapter, twin._skeleton, twin._replica = model, False, None, None, None
         vars(twin).pop("blocks", None)
         return twin
 

@@ -27,7 +27,7 @@ class Replica:
     @torch.no_grad()
     def __init__(self, source: Policy) -> None:
         """Copied from the live model, so that it has whatever a plugin changed there."""
-        self._build = _build_of(model := source.skeleton or source.model)
+        self._build = _build_of(model := source.structure)
         copies: dict[int, Any] = {
             id(weight): nn.Parameter(
                 torch.zeros_like(weight, dtype=source.dtype, device=source.device), requires_grad=False
@@ -42,7 +42,7 @@ class Replica:
             self._prepack()
 
     def is_built_like(self, source: Policy) -> bool:
-        return self._build == _build_of(source.skeleton or source.model)
+        return self._build == _build_of(source.structure)
 
     @torch.no_grad()
     def refreshed(self, source: Policy) -> Policy:

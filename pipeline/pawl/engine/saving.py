@@ -40,7 +40,7 @@ def _gathered(policy: Policy) -> Any:
     weights = {name: weight.to("cpu", copy=True) for name, weight in policy.weights() if ranks.rank() == 0}
     if not weights:
         return None
-    model = deepcopy(policy.skeleton)
+    model = deepcopy(policy.structure)
     model.load_state_dict(weights, assign=True)
     if is_tied(policy.model):
         model.get_output_embeddings().weight = model.get_input_embeddings().weight

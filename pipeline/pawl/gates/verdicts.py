@@ -52,6 +52,7 @@ class Verdict(BaseModel, frozen=True):
     against_value: float | None
     gain: Estimate | None
     """The paired change for the better, whichever way the metric runs."""
+    higher_is_better: bool = True
 
 
 @dataclass(frozen=True)
@@ -106,6 +107,7 @@ def judge(
         against=baseline.name if baseline else None,
         against_value=against_value,
         gain=gain,
+        higher_is_better=higher_is_better,
     )
 
 

@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field, TypeAdapter
 
 from pawl.gates.scores import Scores
+from pawl.lineage import tags
+from pawl.lineage.markdown import escaped, run_link
 from pawl.lineage.models import Models
 from pawl.lineage.records import Record
 from pawl.results import AttemptResult, RunResult, Summaries, attempt_name
@@ -39,7 +41,8 @@ class RunStarted(_Start):
         run.inputs(self.data, self.uses, logged)
         counts = {name: {"rows": each.rows, "dropped": each.dropped_rows} for name, each in self.data.items()}
         run.curves([(0, {f"data/{name}/{what}": n for name in counts for what, n in counts[name].items()})], self.at)
-        run.tags({"mlflow.note.content": self.note})
+        notes = [models.provenance(next(iter(self.origins)), run), *map(escaped, (self.note or "").split("\n\n"))]
+        run.tags({tags.NOTE: "\n\n".join(notes).strip()})
 
 
 class HeadScored(_Entry):
@@ -47,9 +50,13 @@ class HeadScored(_Entry):
     scores: Summaries
     position: int
     checkpoint: str
+    result: RunResult | None = None
+    """As it stands, for those who look while the run goes on."""
 
     def deliver(self, run: Record, models: Models) -> None:
         run.scores(self.scores, self.at, self.position, models.accepted(self.checkpoint, run))
+        if self.result:
+            run.document(self.result, "result.json")
 
 
 class RunEnded(_Entry):
@@ -60,9 +67,9 @@ class RunEnded(_Entry):
 
     def deliver(self, run: Record, models: Models) -> None:
         if result := self.result:
-            run.tags({"pawl.output": result.checkpoint.digest, "pawl.reason": result.reason})
+            run.tags({tags.OUTPUT: result.checkpoint.digest, tags.REASON: result.reason})
             if result.release:
-                run.tags({"pawl.release": result.release.status})
+                run.tags({tags.RELEASE: result.release.status})
                 run.verdicts(result.release.verdicts)
             run.output(models.accepted(result.checkpoint.digest, run))
             run.document(result, "result.json")
@@ -77,8 +84,8 @@ class Attempt(BaseModel, frozen=True):
     input: str
 
     def record(self, run: Record, at: int) -> Record:
-        tags = {"pawl.stage": self.stage, "pawl.attempt": str(self.number), "pawl.input": self.input}
-        return run.child(attempt_name(self.stage, self.number), tags, at)
+        own = {tags.STAGE: self.stage, tags.ATTEMPT: str(self.number), tags.INPUT: self.input}
+        return run.child(attempt_name(self.stage, self.number), own, at)
 
 
 class AttemptStarted(_Start):
@@ -107,16 +114,20 @@ class AttemptEnded(_Entry):
     attempt: Attempt
     result: AttemptResult
     scores: dict[str, Scores]
+    baselines: dict[str, Scores] = {}
 
     def deliver(self, run: Record, models: Models) -> None:
         record, result, accepted = self.attempt.record(run, self.at), self.result, self.result.reason is None
+        remarks = [f"Rolled back: {result.reason}"] if result.reason else [each.reason for each in result.verdicts]
+        whole = run_link("the whole run, with its rejected attempts", run.experiment_id, run.run_id)
+        notes = [f"{models.provenance(self.attempt.input, run)} See {whole}.", *map(escaped, [*remarks, *result.notes])]
         record.tags(
             {
-                "pawl.status": "accepted" if accepted else "rolled_back",
-                "pawl.candidate": result.candidate,
-                "pawl.cached": str(result.cached).lower(),
-                "pawl.reason": result.reason,
-                "mlflow.note.content": " ".join(result.notes) or None,
+                tags.STATUS: "accepted" if accepted else "rolled_back",
+                tags.CANDIDATE: result.candidate,
+                tags.CACHED: str(result.cached).lower(),
+                tags.REASON: result.reason,
+                tags.NOTE: "\n\n".join(notes),
             }
         )
         candidate = models.logged(result.candidate, self.attempt.stage, record) if result.candidate else None
@@ -130,6 +141,8 @@ class AttemptEnded(_Entry):
         record.verdicts(result.verdicts)
         for metric, items in self.scores.items():
             record.document(items, f"scores/{metric}.json")
+        for metric, items in self.baselines.items():
+            record.document(items, f"baselines/{metric}.json")
         record.end("FINISHED" if accepted else "FAILED", self.at)
         for name, folder in result.artifacts.items():
             record.folder(folder, name)

@@ -12,6 +12,7 @@ from pawl.components.training import TrainingStage
 from pawl.config.findings import Finding
 from pawl.config.plan import Plan
 from pawl.gates.scores import Scores
+from pawl.lineage import tags
 from pawl.lineage.courier import Courier
 from pawl.lineage.entries import (
     Attempt,
@@ -23,18 +24,29 @@ from pawl.lineage.entries import (
     RunStarted,
     Weights,
 )
+from pawl.lineage.records import tag_key
 from pawl.results import AttemptResult, Outcome, RunResult, Summaries
+from pawl.store.digests import code_digests, digest
 from pawl.worker.events import Event, Notice, StepMetrics
 from pawl.worker.jobs import StageJob
 from pawl.worker.resources import Resources
-from pawl.worker.setup import Platform, Setup
+from pawl.worker.setup import Setup
 
 FLUSH_SECONDS = 2
 
 
-def run_tags(plan: Plan, platform: Platform) -> dict[str, str]:
-    tags = {f"pawl.version.{name}": version for name, version in (platform.versions | plan.registry.versions).items()}
-    return tags | {"pawl.device": platform.device, "pawl.precision": platform.precision}
+def run_tags(plan: Plan, setup: Setup, origin: str, recipe: str) -> dict[str, str]:
+    platform = setup.platform
+    versions = platform.versions | setup.packages | plan.registry.versions
+    return {tag_key(f"{tags.VERSION}{name}"): version for name, version in versions.items()} | {
+        tags.CODE: digest(code_digests(Setup)),
+        tags.DEVICE: platform.device,
+        tags.PRECISION: platform.precision,
+        tags.FOLDER: str(plan.folder),
+        tags.INPUT: setup.models["base"],
+        tags.ORIGIN: origin,
+        tags.RECIPE: recipe,
+    }
 
 
 class Journal:
@@ -56,9 +68,11 @@ class Journal:
             )
         )
 
-    def head_scores(self, scores: Summaries, position: int, checkpoint: str) -> None:
+    def head_scores(self, scores: Summaries, position: int, result: RunResult) -> None:
         """The parent's curves follow the head: step 0 is base, and step n the head after stage n."""
-        self.courier.send(HeadScored(scores=scores, position=position, checkpoint=checkpoint))
+        self.courier.send(
+            HeadScored(scores=scores, position=position, checkpoint=result.checkpoint.digest, result=result)
+        )
 
     @contextmanager
     def attempt(self, stage_name: str, number: int, job: StageJob, resources: Resources) -> Iterator["AttemptJournal"]:
@@ -125,10 +139,11 @@ class AttemptJournal:
         self._points += [*(outcome.curves if cached else []), (0, outcome.figures)]
         self.flush()
 
-    def finish(self, result: AttemptResult, scores: Mapping[str, Scores]) -> None:
+    def finish(self, result: AttemptResult, scores: Mapping[str, Scores], baselines: Mapping[str, Scores]) -> None:
+        """`baselines` are the scores that the candidate failed its gates beside."""
         self.flush()
-        shareable = {metric: items.shareable() for metric, items in scores.items()}
-        self._courier.send(AttemptEnded(attempt=self._attempt, result=result, scores=shareable))
+        ours, theirs = ({metric: items.shareable() for metric, items in each.items()} for each in (scores, baselines))
+        self._courier.send(AttemptEnded(attempt=self._attempt, result=result, scores=ours, baselines=theirs))
         if result.candidate and result.reason is None:
             self._courier.send(Weights(checkpoint=result.candidate))
 

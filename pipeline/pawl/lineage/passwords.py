@@ -1,6 +1,11 @@
-"""Keeps the credentials in an address out of messages and records."""
+"""The address of the user's MLflow, and a way to keep credentials out of messages and records."""
 
+import os
 import re
+
+
+def server_uri() -> str | None:
+    return os.environ.get("MLFLOW_TRACKING_URI") or None
 
 
 def without_password(text: str) -> str:

@@ -26,6 +26,7 @@ from pydantic_core import to_jsonable_python
 
 from pawl.gates.verdicts import Verdict
 from pawl.lineage.client import Connection
+from pawl.lineage.tags import PARENT
 from pawl.results import Summaries
 from pawl.store.rows import DataSet
 
@@ -50,7 +51,7 @@ class Record:
 
     def child(self, name: str, tags: Mapping[str, str], at: int) -> "Record":
         if name not in self._children:
-            tags = {**tags, "mlflow.parentRunId": self.run_id}
+            tags = {**tags, PARENT: self.run_id}
             found = self._search(f"attributes.run_name = '{name}'")
             run = found[0] if found else self._client.create_run(self.experiment_id, at, tags, name)
             self._children[name] = Record(self._connection, run.info.run_id)
@@ -62,12 +63,12 @@ class Record:
     def options(self, options: object, file_name: str) -> None:
         """As parameters, for search, and whole in a file, since parameters have a length limit."""
         plain = to_jsonable_python(options)
-        params = {_key(key): value[:MAX_PARAM_VAL_LENGTH] for key, value in _flatten(plain)}
+        params = {tag_key(key): value[:MAX_PARAM_VAL_LENGTH] for key, value in _flatten(plain)}
         self._client.log_batch(self.run_id, params=[Param(*param) for param in params.items()])
         self.document(plain, file_name)
 
     def tags(self, tags: Mapping[str, object]) -> None:
-        given = [RunTag(_key(key), str(value)[:5000]) for key, value in tags.items() if value is not None]
+        given = [RunTag(tag_key(key), str(value)[:5000]) for key, value in tags.items() if value is not None]
         self._client.log_batch(self.run_id, tags=given)
 
     def curves(
@@ -75,7 +76,7 @@ class Record:
     ) -> None:
         model_id = model.model_id if model else None
         metrics = [
-            Metric(_key(name), value, at, step, model_id=model_id)
+            Metric(tag_key(name), value, at, step, model_id=model_id)
             for step, figures in points
             for name, value in figures.items()
         ]
@@ -143,11 +144,11 @@ class Record:
             raise
 
     def _search(self, condition: str) -> list[Run]:
-        query = f"tags.mlflow.parentRunId = '{self.run_id}' and {condition}"
+        query = f"tags.{PARENT} = '{self.run_id}' and {condition}"
         return list(self._client.search_runs([self.experiment_id], query, ViewType.ALL))
 
 
-def _key(name: str) -> str:
+def tag_key(name: str) -> str:
     """MLflow takes only some characters, and only names that are tidy as paths."""
     parts = re.sub(r"[^\w./ -]", "_", name.replace("@", "_at_")).split("/")
     return "/".join(part.strip(".") or "_" for part in parts)[:MAX_ENTITY_KEY_LENGTH]

@@ -6,9 +6,9 @@ from tenacity import Retrying, retry_if_not_exception_type, stop_after_delay, wa
 
 from pawl.errors import StageError
 from pawl.lineage.courier import PATIENCE_SECONDS, Courier
-from pawl.lineage.models import Models, Version
 from pawl.lineage.passwords import without_password
 from pawl.lineage.records import Record
+from pawl.lineage.versions import Claim, Version, Versions
 from pawl.store.workspace import Workspace
 
 NEXT_MOVE = "Run the same command again when it works: nothing is trained twice."
@@ -17,18 +17,24 @@ NEXT_MOVE = "Run the same command again when it works: nothing is trained twice.
 @dataclass(frozen=True)
 class Registrar:
     workspace: Workspace
-    models: Models
+    versions: Versions
     run: Record
     courier: Courier
 
-    def release(self, digest: str, name: str, alias: str, holder: Version | None, newest: int) -> Version | None:
+    def release(self, digest: str, claim: Claim, holder: Version | None, forced: bool) -> Version | None:
         """Move the alias if `holder` still has it, and return who has it then. Raises `StageError` if that fails."""
+        versions = self.versions
 
         def attempt() -> Version | None:
             with self.workspace.lock("release"):
-                if self.models.holder(name, alias) == holder:
-                    self.models.release(self.models.accepted(digest, self.run), name, alias, self.run.run_id, newest)
-                return self.models.holder(name, alias)
+                if not forced and (bad := versions.rolled_back(claim.name, digest)):
+                    raise StageError(
+                        f"These are the weights of {bad.uri}, which was rolled back. "
+                        "Change the data or the stages, or overrule that with `pawl release --force`."
+                    )
+                if versions.holder(claim.name, claim.alias) == holder:
+                    versions.release(versions.models.accepted(digest, self.run), claim)
+                return versions.holder(claim.name, claim.alias)
 
         if not self.courier.caught_up():
             raise StageError(f"MLflow is out of reach. {NEXT_MOVE}")

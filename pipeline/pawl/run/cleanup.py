@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from pawl.lineage.client import Connection
-from pawl.lineage.models import Models
+from pawl.lineage.versions import Versions
 from pawl.store.digests import files_in
 from pawl.store.locks import if_free
 from pawl.store.workspace import Workspace
@@ -27,8 +27,8 @@ class Cleanup(BaseModel):
 
 def clean_up(workspace: Workspace, older_than: timedelta, finals: bool, dry_run: bool) -> Cleanup:
     horizon = workspace.horizon(older_than)
-    models = Models(Connection(workspace), workspace)
-    needed = dict(_results(workspace, finals)) | models.registered()
+    models = (versions := Versions(Connection(workspace), workspace)).models
+    needed = dict(_results(workspace, finals)) | versions.registered()
     removed, kept = list(_snapshots(workspace, horizon, dry_run)), {}
     for store in (workspace.checkpoints, workspace.artifacts, workspace.data.folders, workspace.tokens.folders):
         if not dry_run:

@@ -9,8 +9,9 @@ from pawl.check.uses import uses
 from pawl.config.findings import Finding, distinct, refuse
 from pawl.config.plan import Plan
 from pawl.errors import InputError, StageError
-from pawl.lineage.models import Models, Version
+from pawl.lineage.versions import Version, Versions
 from pawl.run.models import external_models, pin
+from pawl.run.recipe import recipe
 from pawl.run.sites import Site, explore
 from pawl.run.workers import Workers
 from pawl.store.rows import DataSet
@@ -39,6 +40,7 @@ class Inputs:
     """What the release's alias pointed to."""
     newest_version: int
     """Of the registered model that the run releases to."""
+    recipe: str
     findings: list[Finding]
 
 
@@ -47,7 +49,7 @@ def pin_inputs(
     checked: Checked,
     workspace: Workspace,
     launcher: Launcher,
-    registry: Models,
+    registry: Versions,
     releasing: bool,
     emit: Emit,
 ) -> Inputs:
@@ -85,4 +87,4 @@ def pin_inputs(
         models={name: digest for name, (digest, _) in pinned.items()},
     )
     origins = {name: origin for name, (_, origin) in pinned.items()}
-    return Inputs(setup, sites, origins, holder, newest, distinct([*findings, *dropped(data)]))
+    return Inputs(setup, sites, origins, holder, newest, recipe(plan, setup), distinct([*findings, *dropped(data)]))

@@ -45,6 +45,14 @@ class Judge:
             for metric, gate in gates.items()
         ]
 
+    def baselines(self, verdicts: list[Verdict]) -> dict[str, Scores]:
+        """For each gate that failed, what it compared with, or else the head's scores."""
+        return {
+            each.metric: self.scores(self.state.models[each.against] if each.against else self.state.head)[each.metric]
+            for each in verdicts
+            if each.status == "failed"
+        }
+
     @cached_property
     def _metrics_digest(self) -> str:
         """A file that a metric reads may change between attempts, and old scores then compare with nothing."""

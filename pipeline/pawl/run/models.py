@@ -35,9 +35,9 @@ def pin(model: str, folder: Path, workspace: Workspace, experiment: str) -> tupl
     """The model's digest in the store, and where it came from."""
     if model.startswith("models:"):
         from pawl.lineage.client import Connection  # MLflow is slow to import.
-        from pawl.lineage.models import Models
+        from pawl.lineage.versions import Versions
 
-        registry = Models(Connection(workspace, experiment), workspace)
+        registry = Versions(Connection(workspace, experiment), workspace)
         version = registry.resolve(model)
         return registry.fetch(version), version.uri
     if path := _local(model, folder):

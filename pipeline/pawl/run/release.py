@@ -4,7 +4,9 @@ from functools import partial
 
 from pawl.config.spec import Pipeline, merged_gates
 from pawl.errors import StageError
+from pawl.lineage import tags
 from pawl.lineage.registrar import Registrar
+from pawl.lineage.versions import Claim
 from pawl.results import ReleaseResult
 from pawl.run.inputs import Inputs
 from pawl.run.judging import Judge, failures
@@ -12,7 +14,10 @@ from pawl.run.judging import Judge, failures
 RACED = "Another release came while this run was under way. Run again to be judged against the alias's holder."
 
 
-def release(pipeline: Pipeline, inputs: Inputs, judge: Judge, registrar: Registrar) -> ReleaseResult:
+def release(
+    pipeline: Pipeline, inputs: Inputs, judge: Judge, registrar: Registrar, trained_by: str, forced: bool
+) -> ReleaseResult:
+    """`trained_by` is the run whose stages made the head."""
     holder = inputs.holder
     assert pipeline.release is not None
     state, uri = judge.state, pipeline.release_uri
@@ -27,14 +32,25 @@ def release(pipeline: Pipeline, inputs: Inputs, judge: Judge, registrar: Registr
     verdicts = judge.verdicts(
         merged_gates(pipeline.gates, pipeline.release.gates), state.head, against, at_release=True
     )
-    if reason := failures(verdicts):
+    if (reason := failures(verdicts)) and not forced:
         return stays(status="held", reason=reason, verdicts=verdicts)
+    marks = {tags.TRAINED_BY: trained_by, tags.RECIPE: inputs.recipe} | ({tags.FORCED: "true"} if forced else {})
+    claim = Claim(name, alias, state.result.run_id, inputs.newest_version, marks)
     try:
-        now = registrar.release(state.head, name, alias, holder, inputs.newest_version)
+        now = registrar.release(state.head, claim, holder, forced)
     except StageError as error:
         return stays(status="held", reason=str(error), verdicts=verdicts)
     if now and now.released_by == state.result.run_id:
-        return ReleaseResult(status="released", uri=uri, version=now.number, verdicts=verdicts)
+        return ReleaseResult(status="released", uri=uri, version=now.number, reason=reason, verdicts=verdicts)
     if now and now.digest == state.head:
         return stays(status="unchanged", version=now.number, reason="Another run released the same weights.")
     return stays(status="held", version=now.number if now else None, reason=RACED, verdicts=verdicts)
+
+
+def already_done(pipeline: Pipeline, inputs: Inputs) -> ReleaseResult | None:
+    """Of a pipeline that starts from the alias that it releases to, if its stages made the alias's holder."""
+    holder = inputs.holder
+    if holder and pipeline.model == pipeline.release_uri and holder.tags.get(tags.RECIPE) == inputs.recipe:
+        reason = f"Nothing has changed: these stages made version {holder.number} from this data."
+        return ReleaseResult(status="unchanged", uri=pipeline.release_uri, version=holder.number, reason=reason)
+    return None

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from types import TracebackType
 from typing import Self
@@ -17,15 +18,16 @@ from pawl.gates.scores import Scores
 from pawl.lineage.client import Connection, no_retries
 from pawl.lineage.courier import Courier
 from pawl.lineage.journal import Journal, run_tags
-from pawl.lineage.models import Models
 from pawl.lineage.outbox import Outbox
 from pawl.lineage.records import Record, create_run
 from pawl.lineage.registrar import Registrar
+from pawl.lineage.versions import Versions
 from pawl.results import AttemptResult, Checkpoint, Outcome, RunResult, StageResult, attempt_name, values
+from pawl.run.earlier import Earlier
 from pawl.run.inputs import Checked, pin_inputs
 from pawl.run.judging import Judge, failures
 from pawl.run.leftovers import catch_up
-from pawl.run.release import release
+from pawl.run.release import already_done, release
 from pawl.run.sites import Site
 from pawl.run.state import State
 from pawl.run.workers import Workers
@@ -48,24 +50,33 @@ class Run:
         self._launcher = launcher
         self.releasing = releasing and plan.pipeline.release is not None
         connection = Connection(workspace, plan.pipeline.name)
-        models = Models(connection, workspace)
+        versions = Versions(connection, workspace)
         with no_retries():
             catch_up(workspace, connection)
         with connection.explained():
             emit = partial(watcher, "data")
-            self._inputs = inputs = pin_inputs(plan, checked, workspace, launcher, models, self.releasing, emit)
+            self._inputs = pin_inputs(plan, checked, workspace, launcher, versions, self.releasing, emit)
+        record = self._open_record(connection)
+        self._registrar = Registrar(workspace, versions, record, self._journal.courier)
+        models = self._inputs.setup.models
+        self._state = State(self.result, history={"base": models["base"]}, models=dict(models))
+        self._folder = workspace.run_folder(self.result.run_id)
+        self._trained_by, self._forced = self.result.run_id, False
+
+    def _open_record(self, connection: Connection) -> Record:
+        plan, workspace, inputs = self._plan, self._workspace, self._inputs
         with ExitStack() as stack, connection.explained():
             stack.enter_context(no_retries())
-            run_id = create_run(connection, plan.pipeline.name, run_tags(plan, inputs.setup.platform))
+            tags = run_tags(plan, inputs.setup, inputs.origins["base"], inputs.recipe)
+            run_id = create_run(connection, plan.pipeline.name, tags)
             record, outbox = Record(connection, run_id), Outbox(workspace, connection, run_id)
             with record.failed_on_error():
                 stack.enter_context(workspace.run_lock(run_id))
                 outbox.open()
-            base = inputs.setup.models["base"]
             self.result = RunResult(
                 run_id=run_id,
                 name=plan.pipeline.name,
-                checkpoint=Checkpoint(digest=base, path=workspace.checkpoints.path(base)),
+                checkpoint=self._checkpoint(inputs.setup.models["base"]),
                 data=inputs.setup.data,
                 findings=inputs.findings,
                 stages=[StageResult(name=entry.name, uses=entry.stage.uses) for entry in plan.pipeline.stages],
@@ -75,9 +86,7 @@ class Run:
             self._journal = Journal(Courier(outbox), plan)
             self._journal.start(inputs.setup, inputs.origins, inputs.findings)
             self._living = stack.pop_all()
-        self._registrar = Registrar(workspace, models, record, self._journal.courier)
-        self._state = State(self.result, history={"base": base}, models=dict(inputs.setup.models))
-        self._folder = workspace.run_folder(run_id)
+        return record
 
     def __enter__(self) -> Self:
         return self
@@ -95,6 +104,24 @@ class Run:
             self._journal.courier.close(in_haste=not isinstance(error, StageError | None))
         self._plan.registry.notify("pawl_run_finished", result=self.result.model_copy(deep=True))
 
+    def entries(self, until: str | None) -> list[StageEntry]:
+        names = [stage.name for stage in self.result.stages]
+        return self._pipeline.stages[: names.index(until) + 1 if until else len(names)]
+
+    def has_work(self) -> bool:
+        """A refresh has none if nothing has changed since its last release."""
+        self.result.release = already_done(self._pipeline, self._inputs)
+        return self.result.release is None
+
+    def adopt(self, earlier: Earlier, forced: bool) -> None:
+        """Take the checkpoints of an earlier run of the pipeline as this run's, to release their last."""
+        self._state.history |= earlier.history
+        self._state.models |= earlier.heads
+        self.result.checkpoint = self._checkpoint(earlier.digest)
+        self._inputs = replace(self._inputs, recipe=earlier.recipe)
+        self._trained_by, self._forced = earlier.run_id, forced
+        self.result.stages = []
+
     def measure_base(self) -> None:
         """Raises `StageError` if a metric cannot be measured, before any training is spent on it."""
         judge = self._judge("base")
@@ -103,7 +130,7 @@ class Run:
         except StageError as error:
             raise StageError(f"Base cannot be measured: {error} Log: {judge.workers.log}") from None
         self.result.base_scores = self._state.head_scores = {name: each.summary() for name, each in scores.items()}
-        self._journal.head_scores(self._state.head_scores, 0, self._state.head)
+        self._journal.head_scores(self._state.head_scores, 0, self.result)
 
     def start_stage(self, entry: StageEntry) -> None:
         stage = self._stage_result(entry)
@@ -120,6 +147,7 @@ class Run:
             )
             attempt, outcome = AttemptResult(log=judge.workers.log), Outcome()
             scores: dict[str, Scores] = {}
+            baselines: dict[str, Scores] = {}
             try:
                 self._check_needs(job)
                 outcome, attempt.cached = judge.workers.outcome(job, site)
@@ -130,13 +158,13 @@ class Run:
                 attempt.scores = {name: each.summary() for name, each in scores.items()}
                 gates = merged_gates(self._pipeline.gates if outcome.checkpoint else {}, entry.gates)
                 attempt.verdicts = judge.verdicts(gates, candidate, against="best")
-                attempt.reason = failures(attempt.verdicts)
+                attempt.reason, baselines = failures(attempt.verdicts), judge.baselines(attempt.verdicts)
             except StageError as error:
                 attempt.reason = str(error) or "The stage failed and gave no reason."
             attempt.notes = [*(notice for notice in journal.notices if notice not in outcome.notes), *outcome.notes]
             attempt.seconds = time.monotonic() - started
             self._stage_result(entry).attempts.append(attempt)
-            journal.finish(attempt, scores)
+            journal.finish(attempt, scores, baselines)
         if attempt.reason is None:
             self._accept(entry, attempt, outcome)
         return attempt
@@ -147,7 +175,7 @@ class Run:
         stage.metrics, stage.cached = values(state.head_scores), all(each.cached for each in stage.attempts)
         state.models[entry.name] = state.head
         self._store_result()
-        self._journal.head_scores(state.head_scores, self._pipeline.stages.index(entry) + 1, state.head)
+        self._journal.head_scores(state.head_scores, self._pipeline.stages.index(entry) + 1, self.result)
         self._plan.registry.notify("pawl_stage_finished", result=stage.model_copy(deep=True))
         if stage.status == "rolled_back" and entry.on_failure == "stop":
             raise StageError(f'The stage "{entry.name}" was rolled back: {stage.attempts[-1].reason}')
@@ -156,7 +184,9 @@ class Run:
     def release(self) -> None:
         """Raises `StageError` if the alias is held."""
         judge = self._judge("release")
-        self.result.release = release(self._pipeline, self._inputs, judge, self._registrar)
+        self.result.release = release(
+            self._pipeline, self._inputs, judge, self._registrar, self._trained_by, self._forced
+        )
         if self.result.release.status == "held":
             raise StageError(f"{self.result.release.uri} was not moved: {self.result.release.reason}")
 
@@ -164,8 +194,7 @@ class Run:
         state, stage = self._state, self._stage_result(entry)
         if outcome.checkpoint and outcome.checkpoint != state.head:
             state.history[entry.name] = outcome.checkpoint
-            path = self._workspace.checkpoints.path(outcome.checkpoint)
-            self.result.checkpoint = Checkpoint(digest=outcome.checkpoint, path=path)
+            self.result.checkpoint = self._checkpoint(outcome.checkpoint)
         state.artifacts |= outcome.artifacts
         state.head_scores = attempt.scores
         stage.status, stage.output = "accepted", state.head
@@ -209,6 +238,9 @@ class Run:
         )
         site = self._inputs.sites[self._pipeline.resources]
         return Judge(self._pipeline.metrics, self._state, self._inputs.setup, site, workers)
+
+    def _checkpoint(self, digest: str) -> Checkpoint:
+        return Checkpoint(digest=digest, path=self._workspace.checkpoints.path(digest))
 
     def _stage_result(self, entry: StageEntry) -> StageResult:
         return next(stage for stage in self.result.stages if stage.name == entry.name)

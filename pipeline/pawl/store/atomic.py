@@ -9,10 +9,11 @@ from uuid import uuid4
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[BinaryIO]:
+def writing(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid4().hex}")
     try:
+        draft.touch(mode)
         with draft.open("wb") as file:
             yield file
         flush([draft])
@@ -21,8 +22,8 @@ def writing(path: Path) -> Iterator[BinaryIO]:
         draft.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> None:
-    with writing(path) as file:
+def write_text(path: Path, text: str, mode: int = 0o666) -> None:
+    with writing(path, mode) as file:
         file.write(text.encode())
 
 

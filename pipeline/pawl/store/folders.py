@@ -96,7 +96,9 @@ class FolderStore:
             return self.publish(draft)
 
     def link_out(self, name: str, target: Path) -> None:
-        if target.is_dir() and self.digest(target, files_in(target)) == name:
+        """Files of other names in `target` stay."""
+        linked = [target / file.relative_to(self.path(name)) for file in files_in(self.path(name))]
+        if all(map(Path.exists, linked)) and self.digest(target, linked) == name:
             return
         sound = self.holds(name)
         shutil.copytree(self.path(name), target, copy_function=_link, dirs_exist_ok=True)

@@ -44,10 +44,23 @@ class Workspace:
         self.row_faults = Cache(self.root / "checks/rows", list[RowFault])
         self.inspections = Cache(self.root / "checks/models", Inspection)
         self.outboxes = self.root / "outbox"
+        self.prefect = self.root / "prefect"
+        self.mlflow_uri = f"sqlite:///{self.root / 'mlflow.db'}"
+        self.mlflow_artifacts = self.root / "mlflow-artifacts"
 
     @staticmethod
     def location() -> Path:
         return Path(os.environ.get("PAWL_HOME") or ".pawl").expanduser().resolve()
+
+    @classmethod
+    def exists(cls) -> bool:
+        return (cls.location() / "format").exists()
+
+    @classmethod
+    def existing(cls) -> "Workspace":
+        if not cls.exists():
+            raise InputError(f"{cls.location()} is no workspace. Go to the folder that holds one, or set PAWL_HOME.")
+        return cls()
 
     def lock(self, name: str) -> BaseFileLock:
         return FileLock(self.root / f".{name}.lock")

@@ -70,7 +70,6 @@ class Setup(BaseModel, frozen=True):
 def options_digest(options: object, folder: Path, versions: Mapping[str, str] = {}) -> str:
     """Of a tree of options, with the code, the packages and the files behind it."""
     components = find(options, Component)
-    files = [*find(options, Path), *(path for component in components for path in component.files(folder))]
     return digest(
         {
             "options": options,
@@ -78,9 +77,14 @@ def options_digest(options: object, folder: Path, versions: Mapping[str, str] = 
             "packages": [
                 versions.get(name) or version(name) for component in components for name in component.packages
             ],
-            "files": [_content(folder / path) for path in files],
+            "files": files_digests(options, folder),
         }
     )
+
+
+def files_digests(options: object, folder: Path) -> list[str]:
+    files = [*find(options, Path), *(path for each in find(options, Component) for path in each.files(folder))]
+    return [_content(folder / path) for path in files]
 
 
 def _content(path: Path) -> str:

@@ -110,7 +110,7 @@ def _config_folder(policy: Policy) -> str:
     from vllm import envs
 
     config = copy.deepcopy(policy.model.config)
-    config.architectures, config.tie_word_embeddings = [type(policy.model).__name__], is_tied(policy.model)
+    config.architectures, config.tie_word_embeddings = [type(policy.structure).__name__], is_tied(policy.model)
     name = repr([config.architectures, is_tied(policy.model), sorted(architecture(config.to_dict()).items())])
     folder = Path(envs.VLLM_CACHE_ROOT, "pawl", sha256(name.encode()).hexdigest()[:16])
     with FileLock(f"{folder}.lock"):

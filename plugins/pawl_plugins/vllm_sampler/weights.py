@@ -28,4 +28,4 @@ def checkpoint_weights(policy: Policy, with_head: bool) -> Iterator[tuple[str, T
     for _, block in groupby(wanted, lambda pair: re.findall(r"\.\d+\.", pair[0])[:1]):
         cast = {name: weight.to(policy.dtype) if weight.is_floating_point() else weight for name, weight in block}
         # In memory, transformers renames some tensors and fuses the experts of a mixture.
-        yield from revert_weight_conversion(policy.model, cast).items()
+        yield from revert_weight_conversion(policy.structure, cast).items()

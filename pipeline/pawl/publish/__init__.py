@@ -1,0 +1,1 @@
+"""What leaves Pawl for people to read or serve: reports and exports."""
