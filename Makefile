@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 QUICKSTART_DATA := configs/quickstart_data
 
-.PHONY: setup demo test test-vllm lint bench gpu chaos
+.PHONY: setup demo test test-vllm test-servers test-install lint bench gpu chaos
 
 setup: .venv/installed $(QUICKSTART_DATA)
 
@@ -30,6 +30,15 @@ test: setup
 
 test-vllm: .venv-vllm/installed
 	.venv-vllm/bin/pytest tests/vllm
+
+.servers:
+	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge postgresql seaweedfs
+
+test-servers: setup .servers
+	PATH="$(CURDIR)/.servers/bin:$$PATH" $(BIN)/pytest tests/team
+
+test-install: setup
+	TORCH="$(TORCH)" $(BIN)/pytest tests/install
 
 bench: setup .venv-vllm/installed
 	$(BIN)/python -m benchmarks.peers --vllm-python .venv-vllm/bin/python $(ARGS)

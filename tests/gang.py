@@ -24,15 +24,15 @@ class Gang:
         self.close = self._launcher.close
         (folder / "reward.py").write_text("def score(completion): return sum(completion.encode()) % 2")
 
-    def job(self, stage, checkpoint, precision="fp32", every=1000, sampler="torch", **inputs):
+    def job(self, stage, checkpoint, precision="fp32", every=1000, sampler="torch", device="cpu", **inputs):
         job = self.bench.job(Stage.model_validate(stage, context=self._registry), checkpoint, **inputs)
-        own = {"platform": Platform(device="cpu", precision=precision), "folder": self.folder, "sampler": sampler}
+        own = {"platform": Platform(device=device, precision=precision), "folder": self.folder, "sampler": sampler}
         setup = type(job.setup).model_validate(dict(job.setup) | own)
         return job.model_copy(update={"setup": setup, "snapshot_every": every})
 
     def run(self, job, ranks, on_event=lambda event: None):
         self.last = self.folder / str(next(self._numbers))
-        placement = Placement(folder=self.folder, ranks_per_node=ranks, visible_gpus="")
+        placement = Placement(folder=self.folder, ranks_per_node=ranks, device=job.setup.platform.device)
         request = Request(plugins=self._plugins, placement=placement, job=job)
         try:
             return self._launcher.launch(request, Resources(), self.last, self.last / "log.txt", on_event).outcome

@@ -2,12 +2,16 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+
+import psutil
 
 from waiting import wait_for
 
@@ -35,15 +39,46 @@ class Project:
         shutil.copy(Path(__file__).parent / "flows/scripted_plugin.py", self.folder)
         (self.folder / "pipeline.yaml").write_text(json.dumps({"name": "test", "model": str(self.model)} | pipeline))
 
-    def pawl(self, *arguments):
+    def pawl(self, *arguments, streams=subprocess.PIPE):
         return subprocess.Popen(
             [BIN / "pawl", *arguments],
             cwd=self.folder,
             env=os.environ | self.environment,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
+            stdout=streams,
+            stderr=streams,
             text=True,
         )
+
+    def command(self, *arguments, status=0):
+        """What it printed: its result, or else its error."""
+        out, err = (process := self.pawl(*arguments)).communicate(timeout=600)
+        assert process.returncode == status and "Traceback" not in err, out + err
+        return out or err
+
+    def serve(self, *arguments):
+        """A command that keeps running. What it prints is in the file `output`."""
+        with (output := self.folder / f"{arguments[0]}.log").open("w") as file:
+            process = self.pawl(*arguments, streams=file)
+        process.output = output
+        return process
+
+    @contextmanager
+    def uis(self):
+        """The addresses of MLflow and Prefect, and Prefect's password."""
+        with self.serve("ui", "--no-browser") as process:
+            try:
+                wait_for(lambda: "Ctrl-C" in process.output.read_text() or process.poll() is not None)
+                said = re.search(r"MLflow: +(\S+)\nPrefect: (\S+) \(password (\S+)\)", process.output.read_text())
+                assert said, process.output.read_text()
+                yield said.groups()
+            finally:
+                process.terminate()
+
+    def processes(self, pattern=""):
+        """Those that work in the project's folder."""
+        found = psutil.process_iter(["cwd", "cmdline"])
+        here = (each for each in found if each.info["cwd"] == str(self.folder))
+        return [each for each in here if re.search(pattern, " ".join(each.info["cmdline"] or ()))]
 
     def start(self, pipeline, *arguments):
         self.write(pipeline)

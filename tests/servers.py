@@ -4,7 +4,6 @@ import os
 import signal
 import socket
 import subprocess
-from contextlib import contextmanager
 
 import httpx
 
@@ -13,25 +12,32 @@ from waiting import wait_for
 
 COMMANDS = {
     "prefect": ["server", "start", "--no-ui"],
-    "mlflow": ["server", "--workers", "1", "--backend-store-uri", "sqlite:///mlflow.db"],
+    "mlflow": ["server", "--workers", "1"],
 }
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
 class Server:
-    def __init__(self, folder, program):
-        self._folder, self._program, self._process = folder, program, None
-        with socket.create_server(("127.0.0.1", 0)) as listener:
-            self._port = listener.getsockname()[1]
+    def __init__(self, folder, program, settings):
+        self._folder, self._program, self._process, self._port = folder, program, None, free_port()
+        self._settings = {
+            "PREFECT_HOME": str(folder),
+            "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+            "MLFLOW_BACKEND_STORE_URI": "sqlite:///mlflow.db",
+        } | settings
         self.url = f"http://127.0.0.1:{self._port}" + ("/api" if program == "prefect" else "")
 
     def start(self):
         if self._process is None:
-            settings = {"PREFECT_HOME": str(self._folder), "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
             with (self._folder / f"{self._program}.log").open("a") as log:
                 self._process = subprocess.Popen(
                     [BIN / self._program, *COMMANDS[self._program], "--host", "127.0.0.1", "--port", str(self._port)],
                     cwd=self._folder,
-                    env=os.environ | settings,
+                    env=os.environ | self._settings,
                     stdout=log,
                     stderr=log,
                     start_new_session=True,
@@ -52,9 +58,9 @@ class Server:
 
 
 class Servers:
-    def __init__(self, folder):
+    def __init__(self, folder, settings=None):
         self.folder = folder
-        self.prefect, self.mlflow = Server(folder, "prefect"), Server(folder, "mlflow")
+        self.prefect, self.mlflow = (Server(folder, program, settings or {}) for program in ("prefect", "mlflow"))
         self.environment = {"PREFECT_API_URL": self.prefect.url, "MLFLOW_TRACKING_URI": self.mlflow.url}
 
     def start(self):
@@ -67,13 +73,14 @@ class Servers:
         found = httpx.post(f"{self.prefect.url}/{kind}/filter", json={"flows": {"name": {"any_": [flow]}}}).json()
         return [(each["name"], each["state_type"]) for each in found]
 
+    def __enter__(self):
+        try:
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
 
-@contextmanager
-def serving(folder):
-    servers = Servers(folder)
-    try:
-        servers.start()
-        yield servers
-    finally:
-        servers.prefect.kill()
-        servers.mlflow.kill()
+    def __exit__(self, *_):
+        self.prefect.kill()
+        self.mlflow.kill()

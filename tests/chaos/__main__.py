@@ -21,13 +21,13 @@ def run(folder, faults, seed):
     import tiny
     from chaos.faults import WEIGHTS, kill_flow, kill_mlflow, kill_prefect, stop_flow
     from chaos.trial import Trial
-    from servers import serving
+    from servers import Servers
 
     random, model, struck = Random(seed), tiny.build(folder / "model"), Counter()
     # Every kind comes once before any comes twice, so that a short run has them all.
     plan = [*random.sample(list(WEIGHTS), len(WEIGHTS)), *random.choices(list(WEIGHTS), WEIGHTS.values(), k=faults)]
     plan = plan[:faults]
-    with serving(folder) as servers:
+    with Servers(folder) as servers:
         unbroken, seconds = Trial(folder / "disk/unbroken", model, servers, random).finish()
         for number in count(1):
             outages = {kill_mlflow, kill_prefect} & set(plan[:FAULTS_A_WORKSPACE])

@@ -5,8 +5,8 @@ import sqlite3
 import subprocess
 import time
 from contextlib import closing, suppress
+from pathlib import Path
 
-import psutil
 from mlflow.artifacts import download_artifacts
 
 import tiny
@@ -77,7 +77,7 @@ class Trial:
             assert failed in ([], ["bad"]), said
 
     def check_workspace(self, unbroken):
-        wait_for(lambda: not self._processes(), 30)
+        wait_for(lambda: not self.project.processes(), 30)
         workspace = Workspace(self.project.home)
         for folder in workspace.root.glob("checkpoints/[!.]*"):
             assert folder.name in self.damaged or tree_digest(folder, files_in(folder)) == folder.name
@@ -97,8 +97,9 @@ class Trial:
         fetched = self.project.folder / "fetched"
         location = client.get_logged_model(version.source.removeprefix("models:/")).artifact_location
         download_artifacts(location, dst_path=fetched, tracking_uri=client.tracking_uri)
-        (config,) = fetched.rglob("config.json")
-        assert tree_digest(config.parent, files_in(config.parent)) == digest, "the release is other weights"
+        (weights,) = fetched.rglob("model.safetensors")
+        names = [file.name for file in files_in(Path(result["checkpoint"]["path"]))]
+        assert tree_digest(weights.parent, map(weights.with_name, names)) == digest, "the release is other weights"
         runs = client.search_runs([client.get_experiment_by_name(self.name).experiment_id])
         assert [run.info.run_name for run in runs if run.info.status == "RUNNING"] == []
         attempts = [(tags["mlflow.parentRunId"], tags["pawl.stage"]) for tags in _tags(runs) if "pawl.stage" in tags]
@@ -115,9 +116,6 @@ class Trial:
             return {state for _, state in self.servers.states("flow_runs", self.name)}
         with closing(sqlite3.connect(self.project.home / "prefect/prefect.db")) as database:
             return {state for (state,) in database.execute("select state_type from flow_run")}
-
-    def _processes(self):
-        return [each for each in psutil.process_iter(["cwd"]) if each.info["cwd"] == str(self.project.folder)]
 
 
 def _tags(runs):

@@ -8,14 +8,14 @@ from pawl.lineage.client import Connection
 from pawl.lineage.outbox import Outbox
 from pawl.store.workspace import Workspace
 from project import SCRIPTED, Project, set_level
-from servers import serving
+from servers import Servers
 
 STAGES = [set_level("a", 50, then="wait"), set_level("b", 60)]
 
 
 @pytest.fixture(scope="module")
 def servers(tmp_path_factory):
-    with serving(tmp_path_factory.mktemp("servers")) as servers:
+    with Servers(tmp_path_factory.mktemp("servers")) as servers:
         yield servers
 
 

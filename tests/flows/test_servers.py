@@ -13,12 +13,12 @@ from pawl import InputError
 from pawl.lineage.passwords import without_password
 from pawl_flows import run_pipeline
 from project import SCRIPTED, Project, set_level
-from servers import serving
+from servers import Servers
 
 
 @pytest.fixture(scope="module")
 def real(tmp_path_factory):
-    with serving(tmp_path_factory.mktemp("servers")) as real:
+    with Servers(tmp_path_factory.mktemp("servers")) as real:
         yield real
 
 

@@ -51,6 +51,18 @@ class RestoreOnce(Recover):
         ctx.save(policy)
 
 
+class OnNccl(Stage):
+    """Runs another stage sharded over a group of one, which is all that one GPU allows."""
+
+    uses = "on_nccl"
+    inner: Stage
+
+    def run(self, ctx):
+        ranks.join(0, 1, "cuda", Path(f"meeting-{os.getpid()}"))
+        ctx._job = ctx._job.model_copy(update={"stage": self.inner})
+        self.inner.run(ctx)
+
+
 class Script(Stage):
     uses = "script"
     spreads = True
@@ -62,4 +74,4 @@ class Script(Stage):
 
 @hookimpl
 def pawl_stages():
-    return [Gradients, RestoreOnce, Script]
+    return [Gradients, OnNccl, RestoreOnce, Script]

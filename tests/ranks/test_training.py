@@ -151,3 +151,16 @@ def test_ranks_restore_the_weights_that_one_rank_does(gang, bench, unsure, objec
     assert alone.figures["rolled_back"] > 0
     ours, theirs = (gang.bench.weights(each.checkpoint) for each in (alone, together))
     assert sum(int((ours[name] != theirs[name]).sum()) for name in ours) < alone.figures["restored"] / 50
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="It needs a GPU.")
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("stage", STAGES)
+def test_a_sharded_stage_trains_on_a_gpu_as_a_whole_one_does(gang, model_folder, stage, compiled):
+    options, base = STAGES[stage] | TRAINING | {"compile": compiled}, gang.bench.store(model_folder())
+    jobs = [
+        gang.job(each, base, "bf16", every=2, device="cuda", rows=ROWS)
+        for each in (options, {"uses": "on_nccl", "inner": options})
+    ]
+    whole, sharded = (gang.run(job, 1).curves[0][1] for job in jobs)
+    assert sharded["grad_norm"] == pytest.approx(whole["grad_norm"], rel=0.1, abs=1e-3)

@@ -18,6 +18,8 @@ from pawl.startup import default_variable
 from pawl.store.workspace import Workspace
 
 RETRIES = "MLFLOW_HTTP_REQUEST_MAX_RETRIES"
+TRAINING = {"mlflow.experimentKind": "custom_model_development"}
+"""So that the UI opens on runs and models, and not on traces."""
 
 
 class Connection:
@@ -42,7 +44,7 @@ class Connection:
             found = self.client.get_experiment_by_name(experiment or "Default")
             if experiment:
                 self.experiment_id: str = (
-                    found.experiment_id if found else self.client.create_experiment(experiment, artifacts)
+                    found.experiment_id if found else self.client.create_experiment(experiment, artifacts, TRAINING)
                 )
         if experiment and found and found.lifecycle_stage != "active":
             raise InputError(f'name: the MLflow experiment "{experiment}" is deleted. Restore it, or use another name.')

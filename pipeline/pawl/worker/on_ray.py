@@ -51,8 +51,8 @@ class Node:
 def main(folder: Path, log: str, resources: Resources) -> int:
     try:
         ray.init(os.environ.get("RAY_ADDRESS") or "auto", log_to_driver=False, logging_level=logging.ERROR)
-    except ConnectionError as error:
-        reason = f"No Ray cluster answers. Run `ray start` on this machine, and see RAY_ADDRESS. {error}"
+    except (ConnectionError, RayError) as error:
+        reason = f"No Ray cluster lets us in. Run `ray start` here, and check RAY_ADDRESS and its token. {error}"
         (folder / FAILURE).write_text(Failed(reason=reason).model_dump_json(), encoding="utf-8")
         return 1
     nodes = _start(folder, log, resources)
