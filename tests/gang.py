@@ -18,8 +18,8 @@ class Gang:
     def __init__(self, folder):
         self.folder, self._numbers = folder, count()
         self.bench = tiny.Bench(Workspace(folder / "workspace"))
-        self._plugins = [Path(shutil.copy(Path(__file__).parent / "ranks/probes.py", folder))]
-        self._registry = Registry(self._plugins)
+        self.plugins = [Path(shutil.copy(Path(__file__).parent / "ranks/probes.py", folder))]
+        self._registry = Registry(self.plugins)
         self._launcher = Launcher(folder, folder / "template.log")
         self.close = self._launcher.close
         (folder / "reward.py").write_text("def score(completion): return sum(completion.encode()) % 2")
@@ -33,7 +33,7 @@ class Gang:
     def run(self, job, ranks, on_event=lambda event: None):
         self.last = self.folder / str(next(self._numbers))
         placement = Placement(folder=self.folder, ranks_per_node=ranks, device=job.setup.platform.device)
-        request = Request(plugins=self._plugins, placement=placement, job=job)
+        request = Request(plugins=self.plugins, placement=placement, job=job)
         try:
             return self._launcher.launch(request, Resources(), self.last, self.last / "log.txt", on_event).outcome
         finally:

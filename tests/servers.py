@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 import subprocess
+from contextlib import suppress
 
 import httpx
 
@@ -45,10 +46,15 @@ class Server:
 
     def kill(self):
         if self._process:
-            os.killpg(self._process.pid, signal.SIGKILL)
+            with suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
             self._process.wait()
             self._process = None
             wait_for(lambda: not self.answers())
+
+    def wait(self):
+        wait_for(lambda: self.answers() or self._process.poll() is not None)
+        assert self.answers(), (self._folder / f"{self._program}.log").read_text()[-3000:]
 
     def answers(self):
         try:
@@ -66,7 +72,8 @@ class Servers:
     def start(self):
         self.prefect.start()
         self.mlflow.start()
-        wait_for(lambda: self.prefect.answers() and self.mlflow.answers())
+        self.prefect.wait()
+        self.mlflow.wait()
 
     def states(self, kind, flow):
         """The name and state of each of a flow's `flow_runs` or `task_runs`."""

@@ -58,14 +58,14 @@ def size() -> int:
     return 1 if _alone.get() else _world.size
 
 
-def gather(value: T) -> list[T]:
-    """Each rank's value, on every rank."""
+def gather(value: T, in_background: bool = False) -> list[T]:
+    """Each rank's value, on every rank. One other thread than the main one may ask, `in_background`."""
     if size() == 1:
         return [value]
     import torch.distributed as dist
 
     values: list[Any] = [None] * size()
-    dist.all_gather_object(values, value, _world.talk)
+    dist.all_gather_object(values, value, _world.background if in_background else _world.talk)
     return values
 
 
@@ -104,14 +104,6 @@ def share_out(work: Callable[[Sequence[T]], Sequence[U]], items: Sequence[T]) ->
     """`work(items)`, which gives one result for each item, with each rank doing a stretch by itself."""
     own = items[len(items) * rank() // size() : len(items) * (rank() + 1) // size()]
     return [result for results in each(lambda: work(own) if own else []) for result in results]
-
-
-def meet_in_background() -> None:
-    """A barrier for the one other thread that may need the ranks."""
-    if size() > 1:
-        import torch.distributed as dist
-
-        dist.barrier(_world.background)
 
 
 def lost_contact(error: BaseException | None) -> bool:

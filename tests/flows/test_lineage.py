@@ -120,7 +120,7 @@ def test_the_report_shows_a_run_in_a_browser_and_keeps_text_as_text(project):
         assert images.keys() >= {"task by stage", "Curves of sft", "profile/histogram.png"} and all(images.values())
         assert page.locator("#stages tr", has_text="sft").inner_text().split()[-2] == str(3 * 16 * 2)
         assert page.locator("#stages tr", has_text="profile").inner_text().split()[-1] != "-"
-        assert "0.500 (0.404 to 0.596)" in page.inner_text("#stages")
+        assert "0.500 0.404 to 0.596" in page.inner_text("#stages")
 
         page.click(".graph .rejected")
         rejected = page.locator(":target")

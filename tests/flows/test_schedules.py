@@ -131,7 +131,7 @@ def test_prefects_ui_shows_stages_and_cancels_a_run(served):
         page.get_by_role("menuitem", name="Cancel").click()
         page.get_by_role("button", name="Cancel Flow Run").click()
         assert served.ended(slow)["state_type"] == "CANCELLED"
-    wait_for(lambda: not project.processes("sleep 600|pawl.worker"))
+    wait_for(lambda: not project.processes(r"sleep 600|pawl\.worker"))
     (listed,) = json.loads(project.command("runs", "--limit", "1", "--json"))["runs"]
     assert listed["status"] == "stopped"
 

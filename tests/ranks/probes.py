@@ -15,7 +15,7 @@ class Gradients(TrainingStage):
     spreads = True
     lr: float = 1.0
     kl: bool = False
-    checkpointed: bool = False
+    activation_tokens: int | None = None
 
     def run(self, ctx):
         from dataclasses import replace
@@ -28,7 +28,7 @@ class Gradients(TrainingStage):
         policy = ctx.load_policy()
         samples = [replace(each, advantage=n % 3 - 1) for n, each in enumerate(ctx.samples(policy, self.data))]
         ctx.learner(policy, self, Likelihood())
-        policy.activation_tokens = 0 if self.checkpointed else policy.activation_tokens
+        policy.activation_tokens = self.activation_tokens or policy.activation_tokens
         with_kl = Objective(ClippedPolicy(kl=0.1), ctx.load_policy(frozen=True)) if self.kl else None
         ctx.log(accumulate(policy, samples, with_kl or Objective(Likelihood())))
         weights = dict(policy.model.named_parameters())

@@ -1,11 +1,15 @@
 """Whatever one rank meets, the job ends with its cause and leaves no rank behind."""
 
 import errno
+import subprocess
+import sys
 
 import psutil
 import pytest
 
 from pawl.errors import StageError, WorkerKilledError
+from pawl.worker.jobs import Request
+from pawl.worker.resources import Placement
 from waiting import wait_for
 
 
@@ -27,6 +31,22 @@ def test_the_cause_is_reported_and_not_the_lost_contact(gang, rank, ending, kind
     assert type(raised.value) is kind
     pids = {int(path.read_text()) for path in gang.folder.glob("*.pid")}
     wait_for(lambda: all(each.status() == "zombie" for each in psutil.process_iter() if each.pid in pids), 10)
+
+
+def test_ranks_end_with_the_process_that_started_them(gang):
+    code = "if ranks.rank(): os.kill(os.getppid(), 9)\nos.system('sleep 600')"
+    request = Request(
+        plugins=gang.plugins,
+        placement=Placement(folder=gang.folder, ranks_per_node=2),
+        job=gang.job({"uses": "script", "code": code}, "any"),
+    )
+    (folder := gang.folder / "by-hand").mkdir()
+    (folder / "request.json").write_text(request.model_dump_json())
+    # The pipe ends only when no process has it open.
+    ended = subprocess.run(
+        [sys.executable, "-m", "pawl.worker", folder], stdin=subprocess.DEVNULL, capture_output=True, timeout=120
+    )
+    assert ended.returncode == -9
 
 
 def test_ranks_of_one_machine_listen_on_loopback(gang):

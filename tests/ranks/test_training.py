@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import tiny
-from pawl import Metric
+from pawl import Metric, StageError
 from pawl.worker.events import Notice, StepMetrics
 from pawl.worker.jobs import MeasureJob
 from resuming import Break, timeless
@@ -27,7 +27,8 @@ TRAINING = {"lr": 1e-3, "steps": 7, "batch_size": 3}
     [
         ("llama", 2, "fp32", 9, {"micro_batch_tokens": 40}),
         ("llama", 3, "fp32", 1, {}),
-        ("qwen3", 2, "fp32", 9, {"kl": True, "checkpointed": True}),
+        ("qwen3", 2, "fp32", 9, {"kl": True, "activation_tokens": 1}),
+        ("gpt2", 2, "fp32", 2, {"lora": {"rank": 3}, "activation_tokens": 13}),
         ("llama", 2, "fp32", 9, {"lora": {"rank": 3}}),
         ("lfm2", 2, "fp32", 9, {"micro_batch_tokens": 60}),
         ("qwen3_moe", 2, "fp32", 9, {}),
@@ -48,11 +49,15 @@ def test_ranks_give_one_ranks_gradients(gang, model_folder, architecture, ranks,
     assert together.figures["held"] == pytest.approx(1 / ranks, abs=0.02)
 
 
-@pytest.mark.parametrize(("stage", "stored"), [("sft", torch.bfloat16), ("lora", torch.float32)])
-def test_ranks_save_the_weights_that_one_rank_trains(gang, tmp_path, stage, stored):
-    tiny.plain_model(tiny.build(tmp_path)).to(stored).save_pretrained(tmp_path)
-    base = gang.bench.store(tmp_path)
-    job = gang.job(STAGES[stage] | TRAINING, base, rows=ROWS)
+@pytest.mark.parametrize(
+    ("architecture", "stored", "lora"),
+    [("gemma2", torch.bfloat16, None), ("llama", torch.float32, {"targets": ["q_proj", "lm_head"]})],
+)
+def test_ranks_save_the_weights_that_one_rank_trains(gang, tmp_path, architecture, stored, lora):
+    folder = tiny.build(tmp_path, architecture, hidden_size=72)  # Gemma scales by its root, which bf16 rounds.
+    tiny.plain_model(folder).to(stored).save_pretrained(folder)
+    base = gang.bench.store(folder)
+    job = gang.job(STAGES["sft"] | TRAINING | {"lora": lora}, base, rows=ROWS)
     alone, together = (gang.run(job, ranks).checkpoint for ranks in (1, 2))
     torch.testing.assert_close(gang.bench.weights(together), gang.bench.weights(alone), rtol=0, atol=5e-5)
     configs = [json.loads((gang.bench.path(each) / "config.json").read_text()) for each in (alone, together)]
@@ -69,6 +74,12 @@ def test_ranks_resume_from_a_sharded_snapshot(gang, model_folder, stage):
     assert timeless(gang.run(job, 2, events.append)) == timeless(unbroken)
     notices = [event.text for event in events if isinstance(event, Notice)]
     assert notices == ["The snapshot of step 6 is damaged. Removed it.", "Resumed after step 2."]
+
+
+def test_an_adapter_on_the_head_alone_is_refused(gang, model_folder):
+    job = gang.job(STAGES["lora"] | {"lora": {"targets": ["lm_head"]}}, gang.bench.store(model_folder()), rows=ROWS)
+    with pytest.raises(StageError, match="more than the head"):
+        gang.run(job, 2)
 
 
 def test_an_interrupted_job_snapshots_on_all_ranks(gang, model_folder):

@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import boto3
-import psycopg2
+import psycopg
 import pytest
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
@@ -52,8 +52,8 @@ def postgres(folder):
     address = f"pawl:{SECRET}@127.0.0.1:{(port := free_port())}"
 
     def connected():
-        with suppress(psycopg2.OperationalError):
-            return psycopg2.connect(f"postgresql://{address}/postgres")
+        with suppress(psycopg.OperationalError):
+            return psycopg.connect(f"postgresql://{address}/postgres")
 
     with running(["postgres", "-D", data, "-h", "127.0.0.1", "-p", str(port), "-k", ""], folder, user=user):
         (connection := wait_for(connected)).autocommit = True

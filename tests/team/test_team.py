@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import httpx
-import psycopg2
+import psycopg
 import transformers
 
 import tiny
@@ -63,6 +63,6 @@ def test_one_machine_schedules_another_trains_and_a_third_reads(team, tmp_path, 
     stored = [each["Key"] for each in team.s3.list_objects_v2(Bucket="models")["Contents"]]
     assert sum(key.endswith("/model.safetensors") for key in stored) == 2
     for database, table in [("mlflow", "model_versions"), ("prefect", "deployment")]:
-        with psycopg2.connect(f"postgresql://{team.database}/{database}").cursor() as cursor:
+        with psycopg.connect(f"postgresql://{team.database}/{database}").cursor() as cursor:
             cursor.execute(f"select count(*) from {table}")
             assert cursor.fetchone()[0] > 0

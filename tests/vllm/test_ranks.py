@@ -2,7 +2,10 @@
 
 from contextlib import closing
 
+import pytest
+
 from gang import Gang
+from pawl import StageError
 
 
 def test_ranks_train_on_what_vllm_draws_from_their_gathered_weights(tmp_path, model_folder, sampler):
@@ -13,3 +16,10 @@ def test_ranks_train_on_what_vllm_draws_from_their_gathered_weights(tmp_path, mo
         outcome = gang.run(gang.job(stage | {"batch_size": 1}, base, sampler=sampler, rows=rows), 2)
     gaps = [figures["sampler_gap"] for _, figures in outcome.curves]
     assert len(gaps) == 3 and max(gaps) < 1e-3
+
+
+def test_a_prompt_that_one_rank_cannot_take_fails_all(tmp_path, model_folder, served):
+    stage = {"uses": "profile", "data": "rows", "reward": "reward.py:score", "max_tokens": 4}
+    with closing(Gang(tmp_path)) as gang, pytest.raises(StageError, match="fills the model's context"):
+        rows = [{"prompt": "a"}, {"prompt": "b" * 700}]
+        gang.run(gang.job(stage, gang.bench.store(model_folder()), sampler=served, rows=rows), 2)

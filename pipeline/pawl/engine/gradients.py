@@ -102,6 +102,8 @@ def _accumulate(policy: Policy, samples: Sequence[Sample], objective: Objective)
         indices = [kept[position] for position in micro_batch]
         weights = torch.from_numpy(np.repeat(counts / divisors[indices], lengths[indices])).float().to(policy.device)
         states = policy.states([samples[index] for index in indices])
+        if policy.sharded and not states.requires_grad:  # FSDP would never reduce the head's gradient.
+            raise StageError("On several ranks, more than the head must train. Add other layers to `lora.targets`.")
         # Each chunk goes backward through the head at once, so its logits are freed and never recomputed.
         leaves = [chunk.detach().requires_grad_() for chunk in policy.chunks(states)]
         chunks = _tokens(policy, [samples[index] for index in indices], leaves, objective)

@@ -27,6 +27,7 @@ from pawl.engine.blocks import WORTH_COMPILING, calling, forward, fused, has_com
 from pawl.engine.loading import load_model
 from pawl.engine.prediction import Prediction
 from pawl.engine.probe import KeyValueShape, probe
+from pawl.engine.tying import is_tied, untie
 from pawl.errors import StageError
 from pawl.samples import Sample
 from pawl.worker.hardware import LOGITS_PER_CHUNK, MICRO_BATCH_TOKENS
@@ -95,6 +96,8 @@ class Policy:
         skeleton = sharding.skeleton_of(self.model)
         if lora:
             self.add_adapter(lora)
+        if not is_tied(self.model):
+            untie(skeleton)
         sharding.shard(self.model, self.blocks, self.device, self.dtype)
         self._skeleton = skeleton
         self._after_reading()
@@ -261,7 +264,8 @@ class Policy:
         return twin
 
     def _recomputes(self, tokens: int) -> bool:
-        return torch.is_grad_enabled() and tokens > self.activation_tokens
+        # All ranks or none: a block that runs again may gather weights again.
+        return torch.is_grad_enabled() and any(self.from_ranks(tokens > self.activation_tokens))
 
     def _inputs(self, samples: Sequence[Sample]) -> list[Sequence[int]]:
         sequences = [packing.inputs(sample) for sample in samples]

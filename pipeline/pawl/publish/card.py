@@ -34,7 +34,7 @@ def model_card(lineage: Lineage, precision: str, chat: Mapping[str, Any]) -> str
     return "\n\n".join(parts) + "\n"
 
 
-def with_interval(summary: Summary | None) -> str:
+def _with_interval(summary: Summary | None) -> str:
     score = summary.score if summary else None
     return f"{score.value:.3f} ({score.low:.3f} to {score.high:.3f})" if score else "-"
 
@@ -68,7 +68,7 @@ def _scores(lineage: Lineage) -> Iterator[str]:
         before |= attempt.evaluations["base"]
         after |= attempt.evaluations[maker]
     if after:
-        rows = ([name, with_interval(before.get(name)), with_interval(after[name])] for name in after)
+        rows = ([name, _with_interval(before.get(name)), _with_interval(after[name])] for name in after)
         yield "## Scores"
         yield "With 95% intervals, before any cast. Metrics that gated the stages took part in choosing this model."
         yield table(["Metric", "Start of the last run", "This model"], rows)

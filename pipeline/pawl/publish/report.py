@@ -11,7 +11,6 @@ from pawl.gates.scores import Scores
 from pawl.gates.verdicts import Verdict
 from pawl.lineage.history import History
 from pawl.lineage.trails import AttemptTrail, RunTrail
-from pawl.publish.card import with_interval
 from pawl.publish.charts import address, curve_chart, score_chart
 from pawl.store import atomic
 
@@ -62,7 +61,6 @@ def write_report(history: History, target: str | None, path: Path) -> Written:
         run=run,
         details={attempt.name: _details(history, attempt) for attempt in run.attempts},
         score_charts={metric: chart for metric in run.base_scores if (chart := _score_chart(run, metric))},
-        with_interval=with_interval,
     )
     atomic.write_text(path, page)
     history.keep(run.run_id, page, "report.html")

@@ -30,11 +30,15 @@ class Snapshots:
 
     def publish(self, step: int) -> None:
         """Turn the draft into the newest snapshot. It may be called in the background."""
-        atomic.flush([self.draft])
-        if ranks.rank():
-            self.draft.replace(self.path(step))
-        ranks.meet_in_background()
-        if ranks.rank():
+        written = False
+        try:
+            atomic.flush([self.draft])
+            if ranks.rank():
+                self.draft.replace(self.path(step))
+            written = True
+        finally:
+            whole = all(ranks.gather(written, in_background=True))
+        if ranks.rank() or not whole:
             return
         self.draft.replace(self.path(step))
         # A rewind needs one from before any fault that has yet to show, and the next to grow that old.

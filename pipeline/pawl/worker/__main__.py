@@ -38,7 +38,7 @@ def main(folder: Path) -> None:
         if placement.nodes * placement.ranks_per_node == 1:
             _work(folder, request)
         else:
-            node.run_ranks(placement, number, partial(_work_as_rank, folder, request, placement))
+            node.run_ranks(folder, placement, number, partial(_work_as_rank, folder, request, placement))
 
 
 def _work(folder: Path, request: Any) -> None:

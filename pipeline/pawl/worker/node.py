@@ -4,6 +4,7 @@ import errno
 import multiprocessing
 import os
 import signal
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
@@ -19,6 +20,8 @@ from pawl.worker.resources import Placement
 LOST_CONTACT = errno.EAGAIN
 """An exit status. It is below that of a full disk, since a launcher reports the highest."""
 ARRIVAL_SECONDS = 600
+BROKEN = "broken"
+"""A file that ends the other nodes. A launcher may wait for them, and NCCL for the rank that has gone."""
 
 
 def claim(folder: Path, placement: Placement) -> int | None:
@@ -40,10 +43,14 @@ def claim(folder: Path, placement: Placement) -> int | None:
     return number
 
 
-def run_ranks(placement: Placement, node: int, work: Callable[[int], None]) -> None:
+def run_ranks(folder: Path, placement: Placement, node: int, work: Callable[[int], None]) -> None:
+    def live(rank: int) -> None:
+        threading.Thread(target=_end_with_supervisor, daemon=True).start()
+        work(rank)
+
     first = node * placement.ranks_per_node
     forking = multiprocessing.get_context("fork")
-    started = [forking.Process(target=work, args=[first + index]) for index in range(placement.ranks_per_node)]
+    started = [forking.Process(target=live, args=[first + index]) for index in range(placement.ranks_per_node)]
     for process in started:
         process.start()
 
@@ -52,16 +59,21 @@ def run_ranks(placement: Placement, node: int, work: Callable[[int], None]) -> N
             process.terminate()
 
     signal.signal(signal.SIGTERM, pass_on)
-    running = started
+    running, broken = started, folder / BROKEN
     while running and not any(process.exitcode for process in started):
+        if placement.nodes > 1 and BROKEN in os.listdir(folder):  # noqa: PTH208
+            break
         wait([process.sentinel for process in running], 1)  # A rank's own children may keep its sentinel open.
         running = [process for process in running if process.is_alive()]
     for process in running:
         process.join(1 / len(running))  # The one whose end caused the others' may not be the first to be seen.
-    statuses = [process.exitcode or 0 for process in started]
+    statuses = [LOST_CONTACT if process.exitcode is None else process.exitcode for process in started]
     status = max(statuses, key=lambda each: (each == errno.ENOSPC, each < 0, each not in (0, LOST_CONTACT), each))
     for process in running:
         process.kill()
+    if status and placement.nodes > 1:
+        with suppress(OSError):
+            broken.touch()
     if status < 0:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.raise_signal(-status)
@@ -79,6 +91,12 @@ def join(folder: Path, placement: Placement, rank: int) -> None:
     if placement.device == "cuda":
         torch.cuda.set_device(here)
     ranks.join(rank, size, placement.device, folder / "meeting")
+
+
+def _end_with_supervisor() -> None:
+    if supervisor := multiprocessing.parent_process():
+        supervisor.join()
+    os.killpg(0, signal.SIGKILL)
 
 
 def _too_few(nodes: int) -> None:

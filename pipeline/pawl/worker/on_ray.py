@@ -8,6 +8,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 from threading import Event
 from typing import Any
@@ -42,7 +43,10 @@ class Node:
             )
 
     def wait(self) -> int:
-        return self._worker.wait()
+        status = self._worker.wait()
+        with suppress(ProcessLookupError):
+            os.killpg(self._worker.pid, signal.SIGKILL)
+        return status
 
     def stop(self) -> None:
         self._worker.terminate()

@@ -40,6 +40,8 @@ class Difficulty(BaseModel):
         axes = figure.subplots()
         axes.bar_label(axes.bar(range(self.samples + 1), self.histogram))
         axes.set(xlabel=f"correct answers of {self.samples}", ylabel="prompts")
+        axes.margins(y=0.12)
+        axes.yaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
         figure.savefig(folder / "histogram.png")
 
 

@@ -66,11 +66,12 @@ class VllmGenerator:
     def sample(
         self, prompts: Sequence[Sequence[int]], counts: Sequence[int], sampling: Sampling
     ) -> Iterator[tuple[int, list[Completion]]]:
-        requests = {i: self._request(prompts[i], count, sampling) for i, count in enumerate(counts) if count}
-        if not requests:
+        if not any(counts):
             return
+        stamp = self._load()  # First, since all ranks gather the weights, and only one may have a prompt that fails.
+        requests = {i: self._request(prompts[i], count, sampling) for i, count in enumerate(counts) if count}
         stop_ids = sorted(self._policy.renderer.stop_ids)
-        batch = Batch(requests=requests, sampling=sampling, stop_ids=stop_ids, stamp=self._load())
+        batch = Batch(requests=requests, sampling=sampling, stop_ids=stop_ids, stamp=stamp)
         for index, group in self._shared.engine.generate(batch):
             if not all(math.isfinite(sum(completion.log_probs)) for completion in group):
                 raise DivergenceError("vLLM's log-probabilities are not finite")
