@@ -49,7 +49,8 @@ def evaluate_model(
 ) -> RunResult:
     """Run only a pipeline's measurements, on `model` or else on its base."""
     apply_defaults()
-    from pawl.config.plan import load_plan, measuring_only
+    from pawl.config.plan import load_plan
+    from pawl.run.measuring import measuring_only
     from pawl_flows.running import run_plan
 
     return run_plan(measuring_only(load_plan(path_or_spec, overrides), model), progress=progress)

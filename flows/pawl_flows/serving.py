@@ -36,8 +36,9 @@ def work(pool: str, limit: int | None) -> None:
     from pawl_flows.scheduled import WORKER_PID
 
     os.environ[WORKER_PID] = str(os.getpid())
-    if os.environ.get("PAWL_HOME"):
-        os.environ["PAWL_HOME"] = str(Workspace.location())  # Prefect starts each run in a temporary folder.
+    # Prefect starts each run in a temporary folder.
+    absolute = {"PAWL_HOME": str(Workspace.location()), "MLFLOW_TRACKING_URI": server_uri() or ""}
+    os.environ |= {name: value for name, value in absolute.items() if os.environ.get(name)}
     with ExitStack() as stack:
         if not get_current_settings().api.url:
             stack.enter_context(using(_start_prefect(stack, Workspace())()))

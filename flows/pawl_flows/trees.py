@@ -32,6 +32,8 @@ def print_lineage(lineage: Lineage, console: Console) -> None:
             outcome = f"version {release.version}" if release.status == "released" else release.reason
             branch.add(Text(printable(f"{release.uri} {release.status}: {outcome}")))
     console.print(tree)
+    for version in lineage.registered:
+        say(console, f"{lineage.digest[:SHORT]} is registered as {version}.")
 
 
 def print_runs(found: Runs, console: Console) -> None:

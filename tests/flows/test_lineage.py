@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import httpx
 import pytest
@@ -205,10 +206,15 @@ def test_mlflow_loads_a_release(project, monkeypatch):
 
 
 def test_a_model_is_measured_without_training(project):
-    project.write(FIRST)
+    """The stage that is left out is all that says that the prompts may be harmful."""
+    recover = {"uses": "recover", "harmful": "rows", "task": {"uses": "loss", "data": "rows"}}
+    answers = {"answers": {"uses": "accuracy", "data": "rows", "reward": "exact", "max_tokens": 2}}
+    project.write(FIRST | {"metrics": FIRST["metrics"] | answers, "stages": [recover]})
     result = json.loads(project.command("eval", "pipeline.yaml", "--model", "models:/test/2", "--json"))
     assert ([stage["uses"] for stage in result["stages"]], result["release"]) == (["evaluate"], None)
     assert result["base_scores"]["task"]["score"]["value"] == 0.7
+    stored = Path(result["stages"][0]["attempts"][0]["artifacts"]["evaluation"], "base/answers.json")
+    assert json.loads(stored.read_text())["details"] == []
 
 
 def test_a_rollback_holds_against_runs_and_yields_to_a_forced_release(project):
@@ -219,7 +225,7 @@ def test_a_rollback_holds_against_runs_and_yields_to_a_forced_release(project):
     with pytest.raises(InputError, match="No earlier version"):
         roll_back("test")
     again = project.run(SECOND | {"stages": [set_level("more", 70)]}, status=1)
-    assert ("models:/test/2, which was rolled back" in again["reason"], champion()) == (True, 1)
+    assert ("as models:/test/2 was, and that was rolled back" in again["reason"], champion()) == (True, 1)
 
     # Nothing is trained, and the weights come back from MLflow.
     shutil.rmtree(project.second["checkpoint"]["path"])
@@ -229,7 +235,10 @@ def test_a_rollback_holds_against_runs_and_yields_to_a_forced_release(project):
         project.first["run_id"],
         project.second["run_id"],
     ]
+    said = project.command("lineage")
+    assert "more" in said and "test/2, since rolled back" in said and "test/3, by a forced release" in said
     assert (roll_back("models:/test@champion").version, roll_back("test", to=2).version) == (1, 2)
+    assert not [each for each in read_lineage("models:/test/1").registered if each.rolled_back]
 
 
 def test_a_release_by_hand_is_judged_against_the_aliass_holder(project):

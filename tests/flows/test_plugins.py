@@ -19,6 +19,11 @@ EXAMPLE = ROOT / "examples/pawl-brevity"
 FAULTY = {
     "broken": "import not_there",
     "quitter": "raise SystemExit('no licence')",
+    "unresolved": (
+        "from pawl import Stage, hookimpl\n"
+        "class Mine(Stage):\n    uses = 'mine'\n    option: 'Missing'\n    def run(self, ctx): pass\n"
+        "@hookimpl\ndef pawl_stages(): return [Mine]"
+    ),
     "rival": (
         "from pawl import Reward, hookimpl\n"
         "class Mine(Reward):\n    uses = 'exact'\n    def score(self, rows, completions): return []\n"
@@ -66,7 +71,12 @@ def test_plugins_are_listed_with_their_options_and_faults(project):
         ("characters", "int", "200")
     ]
     faults = " ".join(listed["faults"])
-    for words in ("broken 0.2 failed to load: ModuleNotFoundError", "quitter 0.2", '"exact" is claimed by'):
+    for words in (
+        "broken 0.2 failed to load: ModuleNotFoundError",
+        "quitter 0.2",
+        "unresolved 0.2",
+        '"exact" is claimed by',
+    ):
         assert words in faults
     assert "towards" in project.command("plugins", "blend")
 

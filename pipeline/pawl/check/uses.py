@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from pawl.components.base import Component
 from pawl.components.options import DataRef, Location, find, locate
+from pawl.config.plan import Plan
 from pawl.config.spec import Pipeline
 
 
@@ -35,3 +36,8 @@ def uses(pipeline: Pipeline) -> list[Use]:
         Use(where, next(owners[where[:n]] for n in range(len(where), 0, -1) if where[:n] in owners), data)
         for where, data in locate(pipeline, DataRef)
     ]
+
+
+def private_names(plan: Plan) -> frozenset[str]:
+    """Of the data whose prompts may be harmful."""
+    return plan.private.union(name for use in uses(plan.pipeline) if use.is_private for name in use.data.names)

@@ -116,6 +116,7 @@ def _checked(component: object, kind: str) -> type[Component]:
         raise InputError(f'{component.__name__} needs a name: add `uses = "..."` to the class.')
     if inspect.isabstract(component):
         raise InputError(f"{component.__name__} must define {', '.join(component.__abstractmethods__)}.")
+    component.model_rebuild()  # An annotation that does not resolve would otherwise fail whoever first reads it.
     owners = [base for base in component.__mro__ if vars(base).keys() & component.one_of]
     if len(owners) == 1:
         raise InputError(f"{component.__name__} must define {' or '.join(component.one_of)}.")

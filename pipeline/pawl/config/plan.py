@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from os.path import abspath, expanduser, isdir
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +24,8 @@ class Plan:
     """The file's content after `--set`."""
     folder: Path
     registry: Registry
+    private: frozenset[str] = frozenset()
+    """Names of data with harmful prompts, beyond what its own components say."""
 
     @property
     def plugins(self) -> list[Path]:
@@ -76,20 +77,6 @@ def plan_of(document: dict[str, Any], folder: Path) -> tuple[Plan | None, list[F
     except InputError as error:
         faults.append((("chat", "template"), str(error)))
     return Plan(pipeline, document, folder, registry), findings + _errors(faults)
-
-
-def measuring_only(plan: Plan, model: str | Path | None) -> Plan:
-    """The pipeline without its training, its gates and its release. A folder is relative to the working one."""
-    given = zip(plan.document["stages"], plan.pipeline.stages, strict=True)
-    reviews = [_ungated(written) for written, entry in given if entry.stage.reviews_run]
-    changes: dict[str, Any] = {"stages": reviews or ["evaluate"], "gates": {}, "release": None}
-    if model is not None:
-        changes["model"] = abspath(folder) if isdir(folder := expanduser(model)) else str(model)  # noqa: PTH100
-    return sound(*plan_of({**plan.document, **changes}, plan.folder))
-
-
-def _ungated(entry: Any) -> Any:
-    return {**entry, "gates": {}} if isinstance(entry, Mapping) else entry
 
 
 def _errors(faults: Iterable[checks.Fault]) -> list[Finding]:

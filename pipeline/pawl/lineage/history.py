@@ -16,7 +16,8 @@ from mlflow.exceptions import MlflowException
 from pawl.errors import InputError
 from pawl.lineage import tags
 from pawl.lineage.client import Connection, every
-from pawl.lineage.trails import AttemptTrail, Lineage, Listed, RunTrail
+from pawl.lineage.passwords import without_password
+from pawl.lineage.trails import AttemptTrail, Lineage, Listed, Registered, RunTrail
 from pawl.lineage.versions import Versions
 from pawl.results import RunResult, attempt_name
 from pawl.store.workspace import Workspace
@@ -49,15 +50,27 @@ class History:
         """Of the latest run, if there is no target."""
         run, digest = self._locate(target)
         trails = [self.trail(run)]
+        if not trails[0].attempts and trails[0].head != trails[0].base and (maker := self._maker(trails[0].head)):
+            digest, trails = trails[0].head, [self.trail(maker)]  # It only released what another run had made.
         while (earlier := self._source_of(trails[0])) and earlier.info.run_id not in {t.run_id for t in trails}:
             trails.insert(0, self.trail(earlier))
-        return Lineage(target=target or run.info.run_id, digest=digest or trails[-1].head, runs=trails)
+        digest = digest or trails[-1].head
+        registered = [
+            Registered(uri=each.uri, forced=tags.FORCED in each.tags, rolled_back=tags.ROLLED_BACK in each.tags)
+            for each in self.versions.with_weights(digest)
+        ]
+        return Lineage(target=target or run.info.run_id, digest=digest, runs=trails, registered=registered)
 
     def run(self, target: str) -> RunTrail:
         return self.trail(self._locate(target)[0])
 
     def trail(self, run: Run) -> RunTrail:
         stored = self.document(run.info.run_id, "result.json")
+        if stored is None and tags.OUTPUT in run.data.tags:
+            raise InputError(
+                f"The files of the run {run.info.run_id} are not at {without_password(run.info.artifact_uri)}. "
+                "Read it where they are, or move its workspace back."
+            )
         result = RunResult.model_validate(stored) if stored else None
         children = {each.info.run_name: each for each in self._search(f"tags.{tags.PARENT} = '{run.info.run_id}'")}
         attempts = [
@@ -99,14 +112,15 @@ class History:
         listed = self._client.list_artifacts(run_id, folder)
         return {each.path: each.file_size or 0 for each in listed if not each.is_dir}
 
-    def curves(self, run_id: str) -> dict[str, list[tuple[int, float]]]:
-        """Every point of every figure but the scores, in the order in which they were logged."""
-        names = [name for name in self._client.get_run(run_id).data.metrics if not re.match("score/|evaluation/", name)]
-        histories = {name: self._client.get_metric_history(run_id, name) for name in sorted(names)}
-        return {
-            name: [(point.step, point.value) for point in sorted(points, key=lambda each: (each.timestamp, each.step))]
-            for name, points in histories.items()
-        }
+    def figures(self, run_id: str) -> dict[str, int]:
+        """The last step of each figure but the scores."""
+        latest = self._client.get_run(run_id).data.to_proto().metrics
+        return {each.key: each.step for each in latest if not re.match("score/|evaluation/", each.key)}
+
+    def curve(self, run_id: str, name: str) -> list[tuple[int, float]]:
+        """In the order in which it was logged, which after a rewind is not that of its steps."""
+        points = sorted(self._client.get_metric_history(run_id, name), key=lambda each: (each.timestamp, each.step))
+        return [(point.step, point.value) for point in points]
 
     def keep(self, run_id: str, text: str, path: str) -> None:
         self._client.log_text(run_id, text, path)
@@ -129,8 +143,11 @@ class History:
 
     def _by_digits(self, digits: str) -> tuple[Run, str | None]:
         if (run := self._existing(digits)) and tags.PARENT in run.data.tags:
-            return self._client.get_run(run.data.tags[tags.PARENT]), run.data.tags.get(tags.CANDIDATE)
-        runs = [run] if run else [each for each in self._search(IS_RUN) if each.info.run_id.startswith(digits)]
+            own = run.data.tags
+            if tags.CANDIDATE not in own and own.get(tags.STATUS) != "accepted":
+                raise InputError(f"That attempt made no checkpoint. Its run is {own[tags.PARENT]}.")
+            return self._client.get_run(own[tags.PARENT]), own.get(tags.CANDIDATE, own[tags.INPUT])
+        runs = [run] if run else list(self._search(f"{IS_RUN} and attributes.run_id LIKE '{digits}%'"))
         digests = {each.data.tags[tags.CANDIDATE] for each in self._search(f"tags.`{tags.CANDIDATE}` LIKE '{digits}%'")}
         if len(runs) + len(digests) > 1:
             raise InputError(f"Several runs or checkpoints begin with {digits}. Give more digits.")

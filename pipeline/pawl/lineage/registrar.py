@@ -27,9 +27,9 @@ class Registrar:
 
         def attempt() -> Version | None:
             with self.workspace.lock("release"):
-                if not forced and (bad := versions.rolled_back(claim.name, digest)):
+                if not forced and (bad := versions.rolled_back(claim, digest)):
                     raise StageError(
-                        f"These are the weights of {bad.uri}, which was rolled back. "
+                        f"This model is made as {bad.uri} was, and that was rolled back. "
                         "Change the data or the stages, or overrule that with `pawl release --force`."
                     )
                 if versions.holder(claim.name, claim.alias) == holder:

@@ -5,6 +5,7 @@ NOTE = "mlflow.note.content"
 
 # Of runs and attempts.
 INPUT = "pawl.input"
+"""Also of registry versions, for their base."""
 REASON = "pawl.reason"
 
 # Of runs.
@@ -35,7 +36,11 @@ WEIGHTS = "pawl.has_weights"
 
 # Of registry versions.
 ALIAS = "pawl.alias"
+DISPLACED = "pawl.displaced"
+"""The version that held the alias before."""
 FORCED = "pawl.forced"
 RELEASED_BY = "pawl.released_by"
 ROLLED_BACK = "pawl.rolled_back"
 TRAINED_BY = "pawl.trained_by"
+WITHOUT = "pawl.without"
+"""The stages that were rolled back and passed over."""

@@ -77,11 +77,22 @@ class RunTrail(Listed):
         return path[:length]
 
 
+class Registered(BaseModel):
+    uri: str
+    forced: bool
+    rolled_back: bool
+
+    def __str__(self) -> str:
+        return f"{self.uri}{', by a forced release' * self.forced}{', since rolled back' * self.rolled_back}"
+
+
 class Lineage(BaseModel):
     target: str
     digest: str
     runs: list[RunTrail]
     """Oldest first. Each starts from a checkpoint of the one before."""
+    registered: list[Registered]
+    """The registry versions that have these weights."""
 
     def steps(self) -> Iterator[tuple[RunTrail, AttemptTrail]]:
         """The accepted attempts that lead to the checkpoint."""

@@ -118,27 +118,43 @@ class Versions:
         else:
             self._client.delete_model_version(claim.name, str(rivals[claim.run_id]))
 
-    def rolled_back(self, name: str, digest: str) -> Version | None:
-        """A version of these weights that someone has rolled back."""
-        same = self._search(name, tags.DIGEST, digest)
-        return next((version for version in same if tags.ROLLED_BACK in version.tags), None)
+    def rolled_back(self, claim: Claim, digest: str) -> Version | None:
+        """A version that someone has rolled back, with these weights or with this way to them.
+
+        Training again need not give the same bits.
+        """
+        way = (tags.RECIPE, tags.INPUT)
+        for version in self._search(claim.name, tags.ROLLED_BACK, "true"):
+            if version.digest == digest or all(
+                tag in claim.tags and version.tags.get(tag) == claim.tags[tag] for tag in way
+            ):
+                return version
+        return None
 
     def roll_back(self, name: str, alias: str, to: int | None) -> tuple[Version, Version]:
         """Move the alias to `to`, or to its latest earlier holder that was not rolled back. Returns from and to."""
         with self._workspace.lock("release"):
             holder = self.resolve(f"models:/{name}@{alias}")
-            sound = [each for each in self._search(name, tags.ALIAS, alias) if tags.ROLLED_BACK not in each.tags]
-            number = to or max((each.number for each in sound if each.number < holder.number), default=None)
-            if number is None:
-                raise InputError(f"No earlier version of {name} has held {alias}. Name one with --to.")
-            if (target := self.resolve(f"models:/{name}/{number}")) == holder:
-                raise InputError(f"{alias} already points to version {number}. Name another with --to.")
+            target = self.resolve(f"models:/{name}/{to}") if to else self._before(holder, alias)
+            if target == holder:
+                raise InputError(f"{alias} already points to version {to}. Name another with --to.")
             # In this order, a crash between the two is mended by asking again.
-            self._client.set_model_version_tag(name, str(holder.number), tags.ROLLED_BACK, alias)
-            self._client.set_registered_model_alias(name, alias, str(number))
+            if target.number < holder.number:
+                self._client.set_model_version_tag(name, str(holder.number), tags.ROLLED_BACK, "true")
+            self._client.set_registered_model_alias(name, alias, str(target.number))
             if tags.ROLLED_BACK in target.tags:
-                self._client.delete_model_version_tag(name, str(number), tags.ROLLED_BACK)
+                self._client.delete_model_version_tag(name, str(target.number), tags.ROLLED_BACK)
         return holder, target
+
+    def with_weights(self, digest: str) -> list[Version]:
+        found = every(partial(self._client.search_model_versions, f"tags.`{tags.DIGEST}` = '{digest}'"))
+        return sorted(map(Version.of, found), key=lambda version: (version.name, version.number))
+
+    def _before(self, version: Version, alias: str) -> Version:
+        if version.tags.get(tags.ALIAS) != alias or tags.DISPLACED not in version.tags:
+            raise InputError(f"No earlier version of {version.name} is known to have held {alias}. Name one with --to.")
+        earlier = self.resolve(f"models:/{version.name}/{version.tags[tags.DISPLACED]}")
+        return self._before(earlier, alias) if tags.ROLLED_BACK in earlier.tags else earlier
 
     def _register(self, model: LoggedModel, claim: Claim) -> None:
         own = {tags.DIGEST: model.tags[tags.DIGEST], tags.ALIAS: claim.alias, tags.RELEASED_BY: claim.run_id}

@@ -25,6 +25,7 @@ def model_card(lineage: Lineage, precision: str, chat: Mapping[str, Any]) -> str
         f"Post-trained from {escaped(PurePath(origin).name if is_folder else origin)} with Pawl, and stored in "
         f"{precision}. It is the checkpoint `{lineage.digest}` of the MLflow run `{lineage.runs[-1].run_id}`. "
         "The base model's licence and limits still apply.",
+        *(f"It is registered as {escaped(version)}." for version in lineage.registered),
         *_prompting(chat),
         *_training(lineage),
         *_scores(lineage),

@@ -1,6 +1,7 @@
 """One HTML page about a run, which needs no other file, no network and no script."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -93,14 +94,13 @@ def _details(history: History, attempt: AttemptTrail) -> Details:
     details = Details()
     if (run_id := attempt.run_id) is None:
         return details
-    curves = history.curves(run_id)
-    details.learnt_tokens = sum(value for _, value in curves.get("tokens", []))
-    details.sampled_tokens = sum(
-        value for name in curves if name.endswith("sampled_tokens") for _, value in curves[name]
-    )
-    stepped = {name: points for name, points in curves.items() if any(step for step, _ in points)}
-    if chosen := ([name for name in CURVES if name in stepped] or list(stepped))[:MOST_CURVES]:
-        details.curves = curve_chart({name: stepped[name] for name in chosen}, attempt.accepted)
+    figures, curve = history.figures(run_id), partial(history.curve, run_id)
+    details.learnt_tokens = sum(value for _, value in curve("tokens"))
+    sampled = [name for name in figures if name.endswith("sampled_tokens")]
+    details.sampled_tokens = sum(value for name in sampled for _, value in curve(name))
+    stepped = sorted(name for name, last_step in figures.items() if last_step)
+    if chosen := ([name for name in CURVES if name in stepped] or stepped)[:MOST_CURVES]:
+        details.curves = curve_chart({name: curve(name) for name in chosen}, attempt.accepted)
     for artifact in attempt.artifacts:
         for path, size in history.files(run_id, artifact).items():
             if path.endswith(".png") and size <= LARGEST_IMAGE and (content := history.file(run_id, path)):

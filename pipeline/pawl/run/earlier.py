@@ -8,6 +8,7 @@ from pawl.errors import InputError
 from pawl.lineage import tags
 from pawl.lineage.history import History
 from pawl.lineage.trails import Lineage
+from pawl.run.models import pin
 
 
 @dataclass(frozen=True)
@@ -39,9 +40,14 @@ def recall(history: History, target: str, name: str | None, alias: str | None) -
         raise InputError(f"The gates need the pipeline's folder {folder}. Release on a machine that has it.")
     chosen = {key: value for key, value in {"name": name, "alias": alias}.items() if value}
     moved = {"release": (document.get("release") or {}) | chosen}
-    if run.origin.startswith("models:"):
-        moved["model"] = run.origin  # An alias may point elsewhere by now.
+    # An alias, a folder or the hub may have another model by now.
+    if history.workspace.checkpoints.holds(run.base):
+        moved["model"] = str(history.workspace.checkpoints.path(run.base))
+    elif run.origin.startswith("models:"):
+        moved["model"] = run.origin
     plan = sound(*plan_of(document | moved, folder))
+    if pin(plan.pipeline.model, folder, history.workspace, plan.pipeline.name)[0] != run.base:
+        raise InputError(f"{plan.pipeline.model} is no longer that run's base. Release in the workspace that ran it.")
 
     head, heads = run.base, {}
     for attempt in run.attempts:
@@ -51,6 +57,7 @@ def recall(history: History, target: str, name: str | None, alias: str | None) -
     needed = {lineage.digest, *(heads[stage] for stage in heads if stage in named)}
     for digest in (needed | set(made.values()) if named & {"best", "parent"} else needed) - {run.base}:
         history.versions.models.fetch(digest)
-    whole = lineage.digest == run.head and run.status == "completed" and len(heads) == len(plan.pipeline.stages)
+    ran_through = run.decision is not None or (run.status == "completed" and len(heads) == len(plan.pipeline.stages))
+    whole = ran_through and lineage.digest == run.head
     heads = {entry.name: heads.get(entry.name, head) for entry in plan.pipeline.stages}
     return plan, Earlier(run.run_id, lineage.digest, made, heads, own.get(tags.RECIPE, "") if whole else "")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pawl.check.data import dropped
 from pawl.check.fit import check_fit, explained, readings
-from pawl.check.uses import uses
+from pawl.check.uses import private_names
 from pawl.config.findings import Finding, distinct, refuse
 from pawl.config.plan import Plan
 from pawl.errors import InputError, StageError
@@ -38,6 +38,8 @@ class Inputs:
     """For each model from outside the run, the folder, hub revision or registry version that it was."""
     holder: Version | None
     """What the release's alias pointed to."""
+    refreshed: Version | None
+    """Base, if the pipeline takes it from an alias of the model that it releases to."""
     newest_version: int
     """Of the registered model that the run releases to."""
     recipe: str
@@ -83,8 +85,12 @@ def pin_inputs(
         chat=pipeline.chat,
         **home.settings,
         data=data,
-        private=frozenset(data[name].digest for use in uses(pipeline) if use.is_private for name in use.data.names),
+        private=frozenset(data[name].digest for name in private_names(plan) if name in data),
         models={name: digest for name, (digest, _) in pinned.items()},
     )
     origins = {name: origin for name, (_, origin) in pinned.items()}
-    return Inputs(setup, sites, origins, holder, newest, recipe(plan, setup), distinct([*findings, *dropped(data)]))
+    refreshes = releasing and pipeline.model.startswith(f"models:/{pipeline.release_target[0]}@")
+    refreshed = registry.resolve(origins["base"]) if refreshes else None
+    return Inputs(
+        setup, sites, origins, holder, refreshed, newest, recipe(plan, setup), distinct([*findings, *dropped(data)])
+    )

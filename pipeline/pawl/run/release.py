@@ -34,8 +34,15 @@ def release(
     )
     if (reason := failures(verdicts)) and not forced:
         return stays(status="held", reason=reason, verdicts=verdicts)
-    marks = {tags.TRAINED_BY: trained_by, tags.RECIPE: inputs.recipe} | ({tags.FORCED: "true"} if forced else {})
-    claim = Claim(name, alias, state.result.run_id, inputs.newest_version, marks)
+    marks = {
+        tags.TRAINED_BY: trained_by,
+        tags.RECIPE: inputs.recipe,
+        tags.INPUT: state.models["base"],
+        tags.WITHOUT: ", ".join(stage.name for stage in state.result.stages if stage.status == "rolled_back"),
+        tags.DISPLACED: str(holder.number) if holder else "",
+        tags.FORCED: "true" if forced else "",
+    }
+    claim = Claim(name, alias, state.result.run_id, inputs.newest_version, {k: v for k, v in marks.items() if v})
     try:
         now = registrar.release(state.head, claim, holder, forced)
     except StageError as error:
@@ -48,9 +55,13 @@ def release(
 
 
 def already_done(pipeline: Pipeline, inputs: Inputs) -> ReleaseResult | None:
-    """Of a pipeline that starts from the alias that it releases to, if its stages made the alias's holder."""
-    holder = inputs.holder
-    if holder and pipeline.model == pipeline.release_uri and holder.tags.get(tags.RECIPE) == inputs.recipe:
-        reason = f"Nothing has changed: these stages made version {holder.number} from this data."
-        return ReleaseResult(status="unchanged", uri=pipeline.release_uri, version=holder.number, reason=reason)
-    return None
+    """Of a refresh whose own stages made its base."""
+    base, holder = inputs.refreshed, inputs.holder
+    if base is None or base.tags.get(tags.RECIPE) != inputs.recipe:
+        return None
+    reason = f"Nothing has changed: these stages made version {base.number} from this data."
+    if failed := base.tags.get(tags.WITHOUT):
+        reason += f" It lacks {failed}, which was rolled back. To train on top of it all the same, change `seed`."
+    return ReleaseResult(
+        status="unchanged", uri=pipeline.release_uri, version=holder.number if holder else None, reason=reason
+    )

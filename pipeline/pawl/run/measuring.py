@@ -1,0 +1,24 @@
+"""A pipeline cut down to its measurements, for `pawl eval`."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from os.path import expanduser, isdir
+from pathlib import Path
+from typing import Any
+
+from pawl.check.uses import private_names
+from pawl.config.plan import Plan, plan_of, sound
+
+
+def measuring_only(plan: Plan, model: str | Path | None) -> Plan:
+    """Without its training, its gates and its release. A folder is relative to the working one."""
+    given = zip(plan.document["stages"], plan.pipeline.stages, strict=True)
+    reviews = [_ungated(written) for written, entry in given if entry.stage.reviews_run]
+    changes: dict[str, Any] = {"stages": reviews or ["evaluate"], "gates": {}, "release": None}
+    if model is not None:
+        changes["model"] = str(Path(folder).absolute()) if isdir(folder := expanduser(model)) else str(model)
+    return replace(sound(*plan_of({**plan.document, **changes}, plan.folder)), private=private_names(plan))
+
+
+def _ungated(entry: Any) -> Any:
+    return {**entry, "gates": {}} if isinstance(entry, Mapping) else entry
