@@ -56,5 +56,8 @@ def run_plan(
             run = Run(plan, Checked(data, findings), workspace, launcher, release and until is None, display.on_event)
             prepare(run)
             flow = Flow(run, workspace, run.entries(until), display)
-            flow.run_hosted() if hosted else flow.run_alone(wait_until_ready)
+            if hosted:
+                flow.run_hosted()
+            else:
+                flow.run_alone(wait_until_ready)
     return run.result

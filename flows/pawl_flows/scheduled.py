@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import threading
+import time
 from contextlib import suppress
 
 import psutil
@@ -44,5 +45,7 @@ def _stop_after(worker: int) -> None:
     with suppress(psutil.NoSuchProcess):
         process = psutil.Process(worker)
         while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-            threading.Event().wait(1)
+            time.sleep(1)
+    for stream in (sys.stdout, sys.stderr):  # The worker read them, and a failed write would cut the stop short.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
     os.kill(os.getpid(), signal.SIGTERM)

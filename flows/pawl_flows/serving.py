@@ -33,6 +33,7 @@ def work(pool: str, limit: int | None) -> None:
     from pawl_flows.dead_runs import close_dead_runs
     from pawl_flows.deployments import require_pool
     from pawl_flows.orchestrator import client, using
+    from pawl_flows.pool_worker import serve
     from pawl_flows.scheduled import WORKER_PID
 
     os.environ[WORKER_PID] = str(os.getpid())
@@ -49,7 +50,7 @@ def work(pool: str, limit: int | None) -> None:
             if Workspace.exists():
                 close_dead_runs(Workspace())
         _tell(f'Serving the pool "{pool}". `pawl ui` shows its runs, and Ctrl-C stops.')
-        asyncio.run(ProcessWorker(pool, limit=limit).start(printer=lambda *_: None))
+        asyncio.run(serve(pool, limit))
 
 
 def show_uis(browser: bool) -> None:

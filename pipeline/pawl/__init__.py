@@ -15,7 +15,8 @@ from pawl.processes import child, exit_with_parent
 from pawl.results import RunResult, StageResult
 from pawl.rollouts import describe
 from pawl.samples import Budget, Completion, Generator, Group, Prompt, Rollout, Sample, Sampling, Stateful
-from pawl.worker.context import Context, StageContext
+from pawl.worker.context import Context
+from pawl.worker.stage_context import StageContext
 
 __all__ = [
     "SOURCE",

@@ -1,5 +1,5 @@
 import tiny
-from pawl.worker.context import StageContext
+from pawl.worker.stage_context import StageContext
 
 TALK = [{"role": role, "content": "ok"} for role in ("user", "assistant") * 2]
 

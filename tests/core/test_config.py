@@ -198,7 +198,7 @@ def test_a_local_plugins_options_are_typed(load):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"long"', '"exact"', "claimed by pawl-posttrain:builtin and .*mine.py"),
+        ('"long"', '"exact"', "claimed by pawl-posttrain and mine.py"),
         ('uses = "long"', "", "Long needs a name"),
         ("def score", "def rate", "Long must define score"),
         ("pawl_rewards", "pawl_reward", 'no hook "pawl_reward". Closest: pawl_rewards'),
@@ -222,7 +222,7 @@ def test_installed_plugins_load_by_entry_point_and_a_broken_one_stops_no_other(t
     registry = Registry()
     assert registry.lookup("reward", "long").__module__ == "fine_plugin"
     assert registry.versions["fine"] == "1.2"
-    with pytest.raises(InputError, match="The plugin broken failed to load"):
+    with pytest.raises(InputError, match=r"The plugin broken 1\.2 failed to load"):
         registry.lookup("reward", "other")
 
 

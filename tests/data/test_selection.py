@@ -8,7 +8,7 @@ import tiny
 from pawl import SOURCE, DataRef, InputError, batches
 from pawl.data import sources
 from pawl.data.views import mix_sizes
-from pawl.worker.context import StageContext
+from pawl.worker.stage_context import StageContext
 from sources import load, prepare
 
 ROWS = [{"prompt": f"q{number}", "answer": str(number)} for number in range(100)]

@@ -102,18 +102,34 @@ def test_a_run_that_died_is_marked_at_the_next_start_and_a_live_one_is_not(serve
 
 
 def test_of_two_workspaces_that_pass_the_aliass_check_together_one_releases(servers, project, tmp_path, monkeypatch):
-    from pawl.lineage.models import Models
     from pawl.lineage.records import Record
+    from pawl.lineage.versions import Claim, Versions
 
     result = project.run(SCRIPTED | {"name": "race", "stages": [set_level("a", 50), set_level("b", 60)]})
     monkeypatch.setenv("MLFLOW_TRACKING_URI", servers.mlflow.url)
     workspace = Workspace(project.home)
     connection = Connection(workspace)
-    models, run = Models(connection, workspace), Record(connection, result["run_id"])
-    first, second = (models.accepted(stage["output"], run) for stage in result["stages"])
-    newest = models.newest("race")
-    models.release(first, "race", "champion", "one", newest)
-    models.release(second, "race", "champion", "other", newest)
-    assert (models.holder("race", "champion").released_by, models.newest("race")) == ("one", 1)
-    models.release(second, "race", "champion", "other", models.newest("race"))
-    assert models.holder("race", "champion").released_by == "other"
+    versions, run = Versions(connection, workspace), Record(connection, result["run_id"])
+    first, second = (versions.models.accepted(stage["output"], run) for stage in result["stages"])
+
+    def release(model, by, newest):
+        versions.release(model, Claim("race", "champion", by, newest, {"pawl.trained_by": run.run_id}))
+        return versions.holder("race", "champion").released_by, versions.newest("race")
+
+    assert [release(first, "one", 0), release(second, "other", 0)] == [("one", 1)] * 2
+    assert release(second, "other", 1)[0] == "other"
+
+
+def test_weights_that_mlflow_refuses_hold_nothing_up_and_arrive_later(servers, project):
+    """A file in the way makes the server fail every upload of a model."""
+    pipeline = SCRIPTED | {"name": "refused", "stages": [set_level("a", 50)]}
+    client = project.mlflow()
+    blocker = servers.folder / "mlartifacts" / client.create_experiment("refused") / "models"
+    blocker.parent.mkdir(parents=True)
+    blocker.touch()
+    out, err = project.call(pipeline, "--json")
+    first = json.loads(out)
+    assert "stays due" in err and client.get_run(first["run_id"]).info.status == "FINISHED"
+    blocker.unlink()
+    project.run(SCRIPTED | {"name": "later", "stages": [set_level("b", 5)]})
+    assert (len(list(blocker.rglob("model.safetensors"))), list(project.home.glob("outbox/*"))) == (1, [])

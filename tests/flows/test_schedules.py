@@ -30,11 +30,14 @@ REFRESH = SCRIPTED | {
 class Served:
     def __init__(self, project):
         self.project = project
-        self.worker = project.serve("worker")
-        wait_for(lambda: "Serving" in self.worker.output.read_text())
+        self.start()
         address = json.loads((project.home / "prefect/address.json").read_text())
         self.url, self.password = f"http://127.0.0.1:{address['port']}", address["password"]
         self.api = httpx.Client(base_url=f"{self.url}/api", auth=tuple(self.password.split(":")), timeout=60)
+
+    def start(self):
+        self.worker = self.project.serve("worker")
+        wait_for(lambda: "Serving" in self.worker.output.read_text())
 
     def trigger(self):
         return json.loads(self.project.command("schedule", "trigger", "test", "--json"))["flow_run_id"]
@@ -136,14 +139,31 @@ def test_prefects_ui_shows_stages_and_cancels_a_run(served):
     assert listed["status"] == "stopped"
 
 
-def test_the_clock_starts_a_run_and_a_stopped_worker_ends_it(served):
+def test_a_killed_worker_takes_its_run_along_and_the_ui_takes_over_its_server(served):
     project = served.project
     (project.folder / "waiting").unlink(missing_ok=True)
-    project.write(SCRIPTED | {"stages": [set_level("slow", 31, then="wait")]})
+    project.write(SCRIPTED | {"stages": [set_level("slow", 32, then="wait")]})
+    killed = served.trigger()
+    with project.uis():
+        wait_for((project.folder / "waiting").exists)
+        served.worker.kill()
+        wait_for(lambda: not project.processes(r"sleep 600|pawl\.worker"))
+        served.start()
+        assert served.ended(killed)["state_type"] == "CRASHED"
+
+
+def test_the_clock_starts_a_run_and_a_stopped_worker_lets_it_snapshot(served):
+    project = served.project
+    tiny.write_rows(project.folder / "rows.jsonl", tiny.copy_rows("ab"))
+    project.write({"data": {"rows": "rows.jsonl"}, "stages": [{"uses": "sft", "data": "rows", "steps": 10**5}]})
     project.command("schedule", "pipeline.yaml", "--cron", "* * * * *")
-    wait_for((project.folder / "waiting").exists, 300)
+    wait_for(
+        lambda: any('"step"' in path.read_text() for path in project.home.glob("runs/*/stages/sft/1/*/events.jsonl")),
+        300,
+    )
     served.worker.send_signal(signal.SIGTERM)
     assert served.worker.wait(120) == 130
+    assert list(project.home.glob("snapshots/*/*.pt"))
     assert "Traceback" not in served.worker.output.read_text()
     wait_for(lambda: not project.processes())
     assert json.loads(project.command("runs", "--limit", "1", "--json"))["runs"][0]["status"] == "stopped"

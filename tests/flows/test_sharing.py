@@ -57,6 +57,11 @@ def test_gc_keeps_releases_results_recent_rejections_and_what_a_live_run_uses(tm
     age(project, days=8)
     assert collect(project, "--dry-run") == {base, early, rejected, shared, "abandoned"}
     assert workspace.checkpoints.path(early).exists()
+    client = project.mlflow()
+    (logged,) = project.children(first)["early"].outputs.model_outputs
+    by_hand = client.create_model_version("test", client.get_logged_model(logged.model_id).artifact_location)
+    assert early not in collect(project, "--dry-run")
+    client.delete_model_version("test", by_hand.version)
 
     live = project.start_waiting(SCRIPTED | {"stages": [set_level("a", 30), set_level("c", 32, then="wait")]})
     assert collect(project, "--older-than=1s", "--finals") == {early, rejected, unreleased, "abandoned"}

@@ -153,7 +153,7 @@ def test_a_second_run_trains_nothing_and_prints_the_summary(project, result):
     assert "pass@4" in out
     assert "stays as it is" in out
     assert result["checkpoint"]["path"] in out
-    assert "mlflow ui --backend-store-uri 'sqlite:///" in out
+    assert "`pawl ui`" in out
     assert all(line.endswith("(cached)") for line in err.splitlines())
 
 

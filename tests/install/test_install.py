@@ -15,7 +15,7 @@ TORCH = os.environ.get("TORCH", "torch==2.13.0")
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_init_and_run_work(tmp_path, source):
-    environment = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "OMP_NUM_THREADS")}
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
 
     def call(program, *arguments):
         command = [tmp_path / "venv/bin" / program, *arguments]

@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from pawl.engine import Policy, Tokens
     from pawl.gates.scores import Scores
     from pawl.samples import Budget, Generator, Group, Prompt, Sample
-    from pawl.worker.context import Context, StageContext
+    from pawl.worker.context import Context
+    from pawl.worker.stage_context import StageContext
 
 
 class Stage(Component):

@@ -14,7 +14,7 @@ from pawl.config.spec import Pipeline, StageEntry
 from pawl.errors import StageError
 
 if TYPE_CHECKING:
-    from pawl.worker.context import StageContext
+    from pawl.worker.stage_context import StageContext
 
 ROUNDS = 3
 """Taking a key away can fault its owner, which then goes in the next round."""

@@ -1,11 +1,14 @@
 """Markdown for MLflow's descriptions and for model cards. Text from users and models stays text."""
 
+import html
 import re
 from collections.abc import Iterable, Sequence
 
 
 def escaped(text: object) -> str:
-    return re.sub(r"([\\`*_\[\]<>|&~#!$])", r"\\\1", " ".join(str(text).split()))
+    """MLflow's UI takes no backslash before `<`, `&` or `$`."""
+    marked = re.sub(r"([\\`*_\[\]|~#!])", r"\\\1", " ".join(str(text).split()))
+    return html.escape(marked, quote=False).replace("$", "&#36;")
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

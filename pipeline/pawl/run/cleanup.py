@@ -69,7 +69,7 @@ def _snapshots(workspace: Workspace, horizon: float, dry_run: bool) -> Iterator[
 
 
 def _last_change(folder: Path) -> float:
-    return max(each.stat().st_mtime for each in (folder, *folder.iterdir()))
+    return max(each.stat().st_mtime for each in (folder, *folder.glob("*/")))
 
 
 def _removal(folder: Path) -> Removal:

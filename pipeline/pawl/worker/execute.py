@@ -3,12 +3,13 @@
 from pawl.errors import DivergenceError, StageError
 from pawl.results import Outcome
 from pawl.store.workspace import Workspace
-from pawl.worker.context import Context, StageContext
+from pawl.worker.context import Context
 from pawl.worker.detection import explore
 from pawl.worker.events import Emit, Finished
 from pawl.worker.hardware import release_memory
 from pawl.worker.inspection import inspect
 from pawl.worker.jobs import DetectJob, InspectJob, Job, MeasureJob, StageJob
+from pawl.worker.stage_context import StageContext
 
 
 def execute(job: Job, emit: Emit) -> Finished:
