@@ -17,8 +17,8 @@ print(reply.outputs[0].text, reply.outputs[0].finish_reason, file=open("reply.tx
 LOOPBACK = {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
 
 
-def test_vllm_serves_an_export_and_stops_at_the_end_of_the_turn(tmp_path, model_folder):
-    project = Project(tmp_path, model_folder())
+def test_vllm_serves_an_export_and_stops_at_the_end_of_the_turn(tmp_path):
+    project = Project(tmp_path, tiny.build(tmp_path / "base", num_attention_heads=2, num_key_value_heads=1))
     tiny.write_rows(tmp_path / "rows.jsonl", [{"prompt": "ping", "response": "pong"}])
     result = project.run(
         {"data": {"rows": "rows.jsonl"}, "stages": [{"uses": "sft", "data": "rows", "lr": 5e-3, "steps": 60}]}
