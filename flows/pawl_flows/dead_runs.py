@@ -16,6 +16,7 @@ from pawl.store.workspace import Workspace
 from pawl_flows.orchestrator import pages
 
 RUN_TAG = "pawl-run:"
+"""Of a scheduled flow run, whose parameters were fixed before it had a run of Pawl's."""
 OPEN = {"state": {"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}}}
 
 
@@ -23,7 +24,8 @@ def close_dead_runs(workspace: Workspace) -> None:
     with get_client(sync_client=True) as client:
         wanted = FlowRunFilter.model_validate(OPEN)
         for flow_run in list(pages(partial(client.read_flow_runs, flow_run_filter=wanted, sort=FlowRunSort.ID_DESC))):
-            run_id = "".join(tag.removeprefix(RUN_TAG) for tag in flow_run.tags if tag.startswith(RUN_TAG))
+            tagged = "".join(tag.removeprefix(RUN_TAG) for tag in flow_run.tags if tag.startswith(RUN_TAG))
+            run_id = str(flow_run.parameters.get("pawl_run", tagged))
             if run_id.isalnum() and workspace.result(run_id):
                 with if_free(workspace.run_lock(run_id)) as over:
                     if over and (result := workspace.result(run_id)):

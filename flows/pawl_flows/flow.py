@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 from uuid import UUID
 
-from prefect import flow, get_client, get_run_logger, tags, task
+from prefect import flow, get_client, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 from prefect.runtime import flow_run, task_run
 
@@ -27,21 +27,23 @@ warn = logging.getLogger("pawl.flow").warning
 class Flow:
     def __init__(self, run: Run, workspace: Workspace, entries: Sequence[StageEntry], display: Display) -> None:
         self._run, self._workspace, self._entries, self._display = run, workspace, entries, display
-        self._name, self._tag = f"{run.result.name}-{run.result.run_id[:8]}", f"{RUN_TAG}{run.result.run_id}"
+        self._name = f"{run.result.name}-{run.result.run_id[:8]}"
         self._task_runs: list[UUID] = []
 
     def run_hosted(self) -> None:
         with suppress(StageError), self._run:
             with get_client(sync_client=True) as client:
-                client.update_flow_run(UUID(flow_run.id), name=self._name, tags=[*flow_run.tags, self._tag])
+                tags = [*flow_run.tags, f"{RUN_TAG}{self._run.result.run_id}"]
+                client.update_flow_run(UUID(flow_run.id), name=self._name, tags=tags)
             close_dead_runs(self._workspace)
             self._stages()
 
     def run_alone(self, wait_until_ready: Callable[[], None]) -> None:
         endings: list[BaseException | None] = []
 
+        # The id is not a tag, which tasks would inherit. A task with a tag cannot start while Prefect is away.
         @flow(name=self._run.result.name, flow_run_name=self._name, persist_result=False, retries=0)
-        def pipeline() -> None:
+        def pipeline(pawl_run: str) -> None:
             try:
                 self._stages()
             except BaseException as error:
@@ -54,8 +56,7 @@ class Flow:
                 wait_until_ready()
                 try:
                     close_dead_runs(self._workspace)
-                    with tags(self._tag):
-                        pipeline()
+                    pipeline(self._run.result.run_id)
                 except Exception as error:
                     _outlast(error, endings)
         finally:
