@@ -46,7 +46,7 @@ stages:
     data: practice
     reward: math
     max_tokens: 32
-    teacher_prompt: "$prompt\nShow your working, like this: $solution"
+    teacher: {prompt: "$prompt\nShow your working, like this: $solution"}
     steps: 3
     lr: 1e-3  # Too high on purpose: the task gate fails, and the stage is rolled back.
     retry: [{lr: 5e-7}]

@@ -61,7 +61,7 @@ def sdft(trial: Trial) -> list[Step]:
         **_arguments(trial),
         **_sampling(trial),
         **{name: getattr(ours, name) for name in ("temperature", "top_p", "top_k")},
-        teacher_prompt_template=ours.teacher_prompt.replace("$prompt", "{prompt}").replace(
+        teacher_prompt_template=ours.teacher.prompt.replace("$prompt", "{prompt}").replace(
             "$solution", "{privileged_context}"
         ),
         max_prompt_length=None,

@@ -43,7 +43,7 @@ def run_plan(
     ):
         display.show("data", "reading")
         data, findings = check_data(plan, workspace, GOLDS_TRIED_BY_A_RUN)
-        refuse(findings)
+        refuse(plan.rounds.placed(findings))
         display.show("run", "starting Prefect and MLflow")
 
         from pawl_flows.orchestrator import orchestrator

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from datetime import datetime
 from typing import TYPE_CHECKING
 
@@ -13,7 +14,7 @@ from pawl.results import Summaries, values
 from pawl_flows.summary import printable, say, table, verdict_of
 
 if TYPE_CHECKING:
-    from pawl.components.catalogue import Catalogue
+    from pawl.components.catalogue import Catalogue, Entry
     from pawl.lineage.trails import AttemptTrail, Lineage, Runs, RunTrail
     from pawl_flows.deployments import Schedules
 
@@ -66,17 +67,29 @@ def print_schedules(found: Schedules, console: Console) -> None:
 def print_catalogue(catalogue: Catalogue, console: Console) -> None:
     if len({each.name for each in catalogue.components}) == 1:
         for each in catalogue.components:
-            say(console, f"{each.kind} {each.name}, from {each.package} {each.version}\n{each.description}")
+            say(console, f"{each.kind} {_title(each)}, from {each.package} {each.version}\n{each.description}")
             rows = [[option.name, option.type, option.default, option.description] for option in each.options]
             console.print(table(["option", "type", "default", "meaning"], rows))
+            if each.methods:
+                presets = [[name, json.dumps(preset).replace('"', "")] for name, preset in each.methods.items()]
+                console.print(table(["method", "stands for"], presets))
     else:
         rows = [
-            [each.kind, each.name, f"{each.package} {each.version}", ", ".join(option.name for option in each.options)]
+            [
+                each.kind,
+                _title(each),
+                f"{each.package} {each.version}",
+                ", ".join(option.name for option in each.options),
+            ]
             for each in catalogue.components
         ]
         console.print(table(["kind", "name", "package", "options"], rows))
     for fault in catalogue.faults:
         say(console, fault, "red")
+
+
+def _title(entry: Entry) -> str:
+    return f"{entry.name} ({entry.method})" if entry.method else entry.name
 
 
 def _run_line(run: RunTrail) -> Text:

@@ -2,26 +2,55 @@
 
 from pawl import ranks
 from pawl.components.hooks import hookimpl
-from pawl.components.kinds import Advantage, Loss, Metric, Reward, Sampler, Schedule, Stage
-from pawl.components.options import DataRef, ModelRef, Name, Options, find
-from pawl.components.training import Lora, TrainingStage
+from pawl.components.kinds import Metric, Reward, Sampler, Stage
+from pawl.components.options import DataRef, ModelRef, Name, Options, Several, find
+from pawl.components.parts import (
+    Advantage,
+    Anchor,
+    Exploration,
+    GroupLoss,
+    Loss,
+    Part,
+    Read,
+    Schedule,
+    Shaping,
+    Teacher,
+    Term,
+)
+from pawl.components.training import ADAPTER, Lora, TrainingStage
 from pawl.data.chat import Chat
 from pawl.data.rows import SOURCE, TYPED_ANSWER, Message, Row, conversation, prompt_messages
-from pawl.data.views import View, batches
+from pawl.data.views import View, batches, chunks
 from pawl.errors import DiskFullError, DivergenceError, InputError, PawlError, StageError
 from pawl.gates.scores import Scores
 from pawl.grades import Background, Grade, Grading, Reply, Tally, grade_in_parts, grading, without_quoting
+from pawl.on_policy.stage import OnPolicyStage
+from pawl.on_policy.training import Training
 from pawl.processes import child, exit_with_parent
 from pawl.results import RunResult, StageResult
-from pawl.rollouts import describe
-from pawl.samples import Budget, Completion, Generator, Group, Prompt, Rollout, Sample, Sampling, Stateful
+from pawl.rollouts import Rollouts, describe
+from pawl.samples import (
+    Budget,
+    Completion,
+    Draw,
+    Generator,
+    Group,
+    PerToken,
+    Prompt,
+    Rollout,
+    Sample,
+    Sampling,
+    Stateful,
+)
 from pawl.worker.context import Context
 from pawl.worker.stage_context import StageContext
 
 __all__ = [
+    "ADAPTER",
     "SOURCE",
     "TYPED_ANSWER",
     "Advantage",
+    "Anchor",
     "Background",
     "Budget",
     "Chat",
@@ -30,10 +59,13 @@ __all__ = [
     "DataRef",
     "DiskFullError",
     "DivergenceError",
+    "Draw",
+    "Exploration",
     "Generator",
     "Grade",
     "Grading",
     "Group",
+    "GroupLoss",
     "InputError",
     "Lora",
     "Loss",
@@ -41,12 +73,17 @@ __all__ = [
     "Metric",
     "ModelRef",
     "Name",
+    "OnPolicyStage",
     "Options",
+    "Part",
     "PawlError",
+    "PerToken",
     "Prompt",
+    "Read",
     "Reply",
     "Reward",
     "Rollout",
+    "Rollouts",
     "Row",
     "RunResult",
     "Sample",
@@ -54,16 +91,22 @@ __all__ = [
     "Sampling",
     "Schedule",
     "Scores",
+    "Several",
+    "Shaping",
     "Stage",
     "StageContext",
     "StageError",
     "StageResult",
     "Stateful",
     "Tally",
+    "Teacher",
+    "Term",
+    "Training",
     "TrainingStage",
     "View",
     "batches",
     "child",
+    "chunks",
     "conversation",
     "describe",
     "exit_with_parent",

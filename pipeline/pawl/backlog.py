@@ -29,7 +29,11 @@ class Backlog:
 
     def add(self, index: int, replies: Sequence[Reply]) -> None:
         self._groups[index] = self._waiting[index] = replies
-        if self._thread and all(last.done() and not last.exception() for last in self._parts[-1:]):
+        if all(last.done() for last in self._parts[-1:]):
+            self.flush()
+
+    def flush(self) -> None:
+        if self._thread and self._waiting and not any(last.done() and last.exception() for last in self._parts[-1:]):
             self._parts.append(self._thread.submit(self._grade, self._waiting))
             self._waiting = {}
 

@@ -4,6 +4,7 @@ Every rule asks that the last few steps all lie beyond the extreme of an earlier
 in random order they do so with a chance of 1 / C(stretch + few, few).
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from statistics import median
 
@@ -37,7 +38,7 @@ class Rewind(BaseModel, frozen=True):
 def diagnose(history: Sequence[Figures]) -> str | None:
     """What went wrong in the last `SUSTAINED` steps, if anything did."""
     # A curriculum that changes the group size has moved on to prompts of another difficulty.
-    alike = [step for step in history[-WATCHED:] if step.get("group_size") == history[-1].get("group_size")]
+    alike = [step for step in history[-WATCHED:] if _phase(step) == _phase(history[-1])]
     before, now = alike[:-SUSTAINED], alike[-SUSTAINED:]
     before = before[: max(SHORTEST_STRETCH, len(before) - LOOK_BACK)]
     series = {
@@ -53,6 +54,10 @@ def diagnose(history: Sequence[Figures]) -> str | None:
         if holds[name]:
             return f"The {name} went from {median(earlier):.3g} to {median(latest):.3g}"
     return None
+
+
+def _phase(step: Figures) -> int:
+    return round(math.log2(step.get("group_size", 1)))
 
 
 def _column(steps: Sequence[Figures], name: str) -> list[float]:

@@ -7,6 +7,7 @@ sampler is also compared with itself: its answer to fixed prompts must change wh
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from random import Random
 from statistics import fmean
@@ -115,7 +116,8 @@ class Parity:
     def _log_probs(self, samples: Sequence[Sample], temperature: float) -> list[float]:
         import torch
 
-        with torch.compiler.set_stance("force_eager"):  # A compiled policy would compile again, without gradients.
+        # A compiled policy would compile again, without gradients.
+        with torch.compiler.set_stance("force_eager") if self._policy.compiled else nullcontext():
             return [value for values in self._policy.target_log_probs(samples, temperature) for value in values]
 
 

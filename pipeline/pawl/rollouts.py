@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any, get_args
@@ -33,33 +33,43 @@ class Rollouts:
     """The grades of the latest draws, for as long as the grader crashed or timed out on most of each."""
 
     def draw(self, prompts: Sequence[Prompt], on_finished: Callable[[int], None] = lambda count: None) -> list[Group]:
-        self._check_grades()
-        return self.draw_regardless(prompts, on_finished)
+        self.check_grades()
+        return self.begin(prompts, on_finished)()
 
-    def draw_regardless(self, prompts: Sequence[Prompt], on_finished: Callable[[int], None]) -> list[Group]:
-        """However many grades have failed so far."""
+    def begin(
+        self, prompts: Sequence[Prompt], on_finished: Callable[[int], None] = lambda count: None
+    ) -> Callable[[], list[Group]]:
+        """Sample, however many grades have failed so far. Returns the function that completes the grading."""
         prompt_ids = [self.renderer.prompt(prompt_messages(p.row), tools=p.row.get("tools")) for p in prompts]
+        openings = [[*ids, *prompt.prefix] for ids, prompt in zip(prompt_ids, prompts, strict=True)]
         drawn: list[list[Completion]] = [[] for _ in prompts]
-        with closing(Backlog(self._grade, self.thread)) as backlog:
-            for index, group in self.generator.sample(prompt_ids, [prompt.count for prompt in prompts], self.sampling):
-                drawn[index] = group
-                backlog.add(index, [self._reply(prompts[index], completion) for completion in group])
+        with ExitStack() as on_error:
+            backlog = on_error.enter_context(closing(Backlog(self._grade, self.thread)))
+            for index, group in self.generator.sample(openings, [prompt.count for prompt in prompts], self.sampling):
+                room = self.sampling.max_tokens - len(prompts[index].prefix)
+                drawn[index] = [_cut(completion, room) for completion in group]
+                backlog.add(index, [self._reply(prompts[index], completion) for completion in drawn[index]])
                 on_finished(len(group))
+            backlog.flush()
             self.parity.check_movement(self.generator)
             self.generator.sleep()
-            self.parity.check_log_probs(prompt_ids, drawn, self.sampling.temperature)
-            graded = backlog.finish()
-        if self.grading:
-            self.tally.add(grades := [grade for _, grade in graded])
-            self.outage[:] = [*self.outage, *grades] if Tally().add(grades).transient * 2 > len(grades) else []
-        in_order = ((reply.text, grade) for reply, grade in graded)
-        return [
-            Group(prompt.row, ids, [Rollout(completion, *next(in_order)) for completion in group])
-            for prompt, ids, group in zip(prompts, prompt_ids, drawn, strict=True)
-        ]
+            self.parity.check_log_probs(openings, drawn, self.sampling.temperature)
+            on_error.pop_all()
+
+        def finish() -> list[Group]:
+            with closing(backlog):
+                graded = backlog.finish()
+            self._count([grade for _, grade in graded])
+            in_order = ((reply.text, grade) for reply, grade in graded)
+            return [
+                Group(prompt.row, ids, [Rollout(each, *next(in_order)) for each in group], prompt.index, prompt.prefix)
+                for prompt, ids, group in zip(prompts, prompt_ids, drawn, strict=True)
+            ]
+
+        return finish
 
     def sync(self) -> None:
-        self._check_grades()  # Before the step's snapshot, which would otherwise fail every later run.
+        self.check_grades()  # Before the step's snapshot, which would otherwise fail every later run.
         self.generator.sync()
         self.parity.synced()
 
@@ -72,23 +82,36 @@ class Rollouts:
         self.generator.sync()
         self.parity.synced()
 
-    def _check_grades(self) -> None:
+    def check_grades(self) -> None:
         for tally in (self.tally, Tally().add(self.outage)):
             if tally.failed * 2 > tally.counts.total() >= GRADES_TO_TRUST:
                 raise StageError(f"Most grades failed: {tally}. Check the reward and the gold answers.")
 
     def _reply(self, prompt: Prompt, completion: Completion) -> Reply:
-        return Reply(prompt.row, self.renderer.text(completion.ids), completion.cut_off, completion.ids)
+        ids = [*prompt.prefix, *completion.ids]
+        return Reply(prompt.row, self.renderer.text(ids), completion.cut_off, ids)
+
+    def _count(self, grades: Sequence[Grade]) -> None:
+        if self.grading:
+            self.tally.add(grades)
+            self.outage[:] = [*self.outage, *grades] if Tally().add(grades).transient * 2 > len(grades) else []
 
     def _grade(self, replies: Sequence[Reply]) -> Sequence[Grade]:
         return self.grading(replies) if self.grading else [Grade(None, "ungraded")] * len(replies)
+
+
+def _cut(completion: Completion, room: int) -> Completion:
+    """A prefix counts towards `max_tokens`."""
+    if len(completion.ids) <= room:
+        return completion
+    return Completion(completion.ids[:room], completion.log_probs[:room], cut_off=True)
 
 
 def describe(groups: Sequence[Group]) -> dict[str, float]:
     """The figures of a batch of rollouts that are worth a curve."""
     rollouts = [rollout for group in groups for rollout in group.rollouts]
     figures = {
-        "length": fmean(len(rollout.completion.ids) for rollout in rollouts),
+        "length": fmean(group.length(rollout) for group in groups for rollout in group.rollouts),
         "cut_off": fmean(rollout.completion.cut_off for rollout in rollouts),
         "entropy": -fmean(value for rollout in rollouts for value in rollout.completion.log_probs),
         "sampled_tokens": sum(len(rollout.completion.ids) for rollout in rollouts),

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import compress
 from typing import TYPE_CHECKING, Any, Protocol, Self
+
+import numpy as np
+from numpy.typing import NDArray
 
 from pawl.data.rows import Row
 from pawl.errors import StageError
@@ -15,19 +20,31 @@ if TYPE_CHECKING:
     from pawl.engine import Policy
 
 
+PerToken = float | Sequence[float] | NDArray[np.floating[Any]]
+"""A value for each target, or one that holds for all."""
+
+
 @dataclass(frozen=True)
 class Sample:
     """A sequence to learn from. `mask[i]` says whether predicting `ids[i]` carries loss."""
 
     ids: Sequence[int]
     mask: Sequence[bool]
-    advantage: float = 0.0
+    advantage: PerToken = 0.0
     sampled_log_probs: Sequence[float] | None = None
     """The sampler's, one per target."""
-    old_log_probs: Sequence[float] | None = None
+    old_log_probs: PerToken | None = None
     """The learner's at the weights that were sampled. `None` while those are still the weights."""
-    reference_view: Sample | None = None
-    """The same targets in the context that the reference model sees, if that differs."""
+    teacher_view: Sample | None = None
+    """The same targets in the context that the teacher sees, if that differs."""
+    weight: PerToken = 1.0
+    """A factor on its loss."""
+    correct: bool | None = None
+    """`None` if it has no grade."""
+    group: int = 0
+    """The same for the samples of a batch that answer one prompt."""
+    columns: Mapping[str, PerToken] = field(default_factory=dict)
+    """Further values, which a loss reads with `tokens.column`."""
 
     def __post_init__(self) -> None:
         if len(self.ids) != len(self.mask) or not any(self.mask) or self.mask[0]:
@@ -40,6 +57,14 @@ class Sample:
     @property
     def targets(self) -> list[int]:
         return list(compress(self.ids, self.mask))
+
+    @cached_property
+    def length(self) -> int:
+        """The number of targets."""
+        return int(sum(self.mask))
+
+    def noting(self, **columns: PerToken) -> Self:
+        return replace(self, columns={**self.columns, **columns})
 
 
 @dataclass(frozen=True)
@@ -100,6 +125,19 @@ class Generator(Stateful, Protocol):
 class Prompt:
     row: Row
     count: int = 1
+    index: int = 0
+    """Of the row in the stage's data."""
+    prefix: Sequence[int] = ()
+    """The start of a response, which the rollouts go on from."""
+
+
+@dataclass(frozen=True)
+class Draw:
+    """What a step samples. Steps count from 0."""
+
+    step: int
+    prompts: Sequence[Prompt]
+    sampling: Sampling
 
 
 @dataclass(frozen=True)
@@ -117,6 +155,15 @@ class Rollout:
     completion: Completion
     text: str
     grade: Grade
+    stale: bool = False
+    """Whether the weights will have moved on when it is learnt from."""
+    columns: Mapping[str, float | Sequence[float]] = field(default_factory=dict)
+    """What a part of the method has noted on it. Its sample has them too."""
+    teacher_prompts: Sequence[Sequence[int]] = ()
+    """What the teacher reads before it. Without any, the teacher has nothing to say on it."""
+
+    def noting(self, **columns: float | Sequence[float]) -> Self:
+        return replace(self, columns={**self.columns, **columns})
 
     @property
     def reward(self) -> float | None:
@@ -134,10 +181,40 @@ class Group:
     row: Row
     prompt_ids: Sequence[int]
     rollouts: Sequence[Rollout]
+    index: int = 0
+    prefix: Sequence[int] = ()
+    """Both as in the `Prompt`. The prefix is part of each rollout's text and length, and carries no loss."""
 
     def sample(self, rollout: Rollout) -> Sample:
-        completion = rollout.completion
-        return replace(Sample.of(self.prompt_ids, completion.ids), sampled_log_probs=completion.log_probs)
+        ids, log_probs = rollout.completion.ids, rollout.completion.log_probs
+        written = any(map(math.isnan, log_probs[:1]))  # What no sampler drew has no ratio to any.
+        return replace(
+            Sample.of([*self.prompt_ids, *self.prefix], ids),
+            sampled_log_probs=log_probs,
+            old_log_probs=log_probs if rollout.stale or written else None,
+            teacher_view=self.teacher_view(rollout),
+            correct=None if rollout.reward is None else rollout.correct,
+            columns=rollout.columns,
+        )
+
+    def teacher_view(self, rollout: Rollout, which: int = 0) -> Sample | None:
+        prompts = rollout.teacher_prompts
+        return Sample.of([*prompts[which], *self.prefix], rollout.completion.ids) if prompts else None
+
+    def length(self, rollout: Rollout) -> int:
+        return len(self.prefix) + len(rollout.completion.ids)
+
+    def changed(self, change: Callable[[Rollout], Rollout]) -> Self:
+        return replace(self, rollouts=list(map(change, self.rollouts)))
+
+    def rewarded(self, reward: Callable[[Rollout, float], float]) -> Self:
+        """Each graded rollout gets `reward(rollout, its reward so far)`. What was correct stays so."""
+
+        def change(rollout: Rollout) -> Rollout:
+            score = None if rollout.reward is None else reward(rollout, rollout.reward)
+            return replace(rollout, grade=replace(rollout.grade, score=score))
+
+        return self.changed(change)
 
     @property
     def graded(self) -> list[Rollout]:
@@ -149,6 +226,14 @@ class Group:
         return [rollout.reward for rollout in self.rollouts if rollout.reward is not None]
 
     @property
+    def successes(self) -> int:
+        return sum(rollout.correct for rollout in self.rollouts)
+
+    @property
     def pass_rate(self) -> float | None:
-        graded = self.graded
-        return sum(rollout.correct for rollout in graded) / len(graded) if graded else None
+        return self.successes / len(graded) if (graded := self.graded) else None
+
+    @property
+    def is_mixed(self) -> bool:
+        """Whether it has both a correct and a wrong rollout."""
+        return 0 < self.successes < len(self.graded)

@@ -8,7 +8,8 @@ import torch
 import tiny
 from pawl import Lora, Sample, Sampling
 from pawl.engine import Learner, Objective, accumulate, blocks
-from pawl_plugins.losses import Divergence, Likelihood
+from pawl_plugins.losses import Likelihood
+from pawl_plugins.losses.divergence import Divergence
 from pawl_plugins.stages.sft import Sft
 from pawl_plugins.torch_sampler import TorchSampler
 from pawl_plugins.torch_sampler import generator as generator_module
@@ -42,7 +43,7 @@ def test_gradients_are_those_of_an_uncompiled_policy(model_folder, architecture,
             torch.manual_seed(0)
             policy.add_adapter(lora)
         policy.compiled, policy.micro_batch_tokens, policy.activation_tokens = compiled, 200, 170
-        accumulate(policy, samples(0), Objective(loss, teacher, 0.7))
+        accumulate(policy, samples(0), Objective(loss, temperature=0.7, teacher=teacher))
         found.append(torch.cat([weight.grad.flatten() for weight in policy.model.parameters() if weight.requires_grad]))
     assert 0 < (found[1] - found[0]).norm() / found[0].norm() < TOLERANCE[precision]
 

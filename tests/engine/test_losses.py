@@ -8,14 +8,16 @@ import torch
 from pawl import Completion, Grade, Group, Rollout
 from pawl.engine import Prediction, Tokens
 from pawl_plugins.advantages import GroupRelative
-from pawl_plugins.losses import ClippedPolicy, Divergence
+from pawl_plugins.losses.divergence import Divergence
+from pawl_plugins.losses.policy import ClippedPolicy
 
 
 def one_token(probs, advantage=1.0, old=math.nan, sampled=math.nan, reference=None):
     ours = Prediction(torch.tensor([probs]).log().requires_grad_(), 1.0)
     theirs = Prediction(torch.tensor([reference]).log(), 1.0) if reference else None
     old, sampled = torch.tensor([[old], [sampled]]).log()
-    return Tokens(torch.tensor([0]), ours, torch.tensor([advantage]), theirs, old, sampled)
+    columns = {"ids": torch.tensor([0]), "advantage": torch.tensor([advantage]), "old": old, "sampled": sampled}
+    return Tokens({"policy": ours, "reference": theirs, "teacher": theirs}.get, columns.get)
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,8 @@ from pawl import Lora, Sample, StageError
 from pawl.engine import Objective, PrefixTree, Scoring, TreeLayout, accumulate, memory, onednn, packing
 from pawl.engine import policy as policy_module
 from pawl.worker import hardware
-from pawl_plugins.losses import ClippedPolicy, Likelihood
+from pawl_plugins.losses import Likelihood
+from pawl_plugins.losses.policy import ClippedPolicy
 
 PACKED = ["llama", "qwen3", "mistral", "gemma2", "gpt2", "granite", "cohere"]
 PLAIN = ["lfm2", "gpt_oss"]

@@ -7,11 +7,12 @@ import pytest
 import torch
 
 import tiny
-from pawl import Completion, Grade, Group, Lora, Loss, Prompt, Rollout, Sample, Sampling, describe
+from pawl import Completion, Grade, Group, Lora, Loss, Rollout, Sample, Sampling, describe
 from pawl.engine import Learner, Objective, accumulate
 from pawl.engine.saving import save
 from pawl.parity import CANARY_LENGTH
-from pawl_plugins.losses import ClippedPolicy, Likelihood
+from pawl_plugins.losses import Likelihood
+from pawl_plugins.losses.policy import ClippedPolicy
 from pawl_plugins.stages.distill import Distill
 from pawl_plugins.stages.sft import Sft
 from pawl_plugins.torch_sampler import TorchSampler
@@ -135,15 +136,20 @@ def test_rl_after_an_adapter_starts_from_its_weights_with_no_kl(bench, unsure):
 
 def test_a_long_hint_costs_the_teacher_no_question_and_the_student_never_sees_it(bench, tmp_path):
     checkpoint = bench.store(tiny.build(tmp_path, max_position_embeddings=512))
-    stage = Distill(data="rows", correct_only=False, steps=1, batch_size=1, max_tokens=8)
+    seen = []
+
+    class Watched(Distill):
+        def samples(self, groups):
+            seen.extend(samples := super().samples(groups))
+            return samples
+
+    stage = Watched(data="rows", correct_only=False, steps=1, batch_size=1, max_tokens=8)
     rows = [{"prompt": "0123456789", "response": "~" * 600}]
     assert bench.run(stage, checkpoint, rows=rows).figures["shortened_solutions"] == 1
-    policy = tiny.policy(bench.path(checkpoint))
-    with bench.context(stage, rows=rows).rollouts(policy, None, Sampling(8)) as rollouts:
-        (sample,), _ = stage._samples(rollouts.draw([Prompt(rows[0])]), policy)
-    student, teacher = (policy.renderer.text(s.ids[: s.mask.index(True)]) for s in (sample, sample.reference_view))
+    policy, (sample,) = tiny.policy(bench.path(checkpoint)), seen
+    student, teacher = (policy.renderer.text(s.ids[: s.mask.index(True)]) for s in (sample, sample.teacher_view))
     assert student == "<s><user>0123456789<end>\n<assistant>"
-    assert "0123456789" in teacher and "~~~" in teacher and len(sample.reference_view.ids) <= 512
+    assert "0123456789" in teacher and "~~~" in teacher and len(sample.teacher_view.ids) <= 512
 
 
 @pytest.mark.parametrize("how", ["adapter", "by hand"])

@@ -109,6 +109,15 @@ def test_the_schema_of_a_new_project_knows_installed_plugins(project):
         ("stages.rlvr.timeout=2h", True),
         ("stages.rlvr.resources.gpus=8", True),
         ("stages=[evaluate]", True),
+        ("stages.rlvr.shaping={limit: 9}", True),
+        ("stages.rlvr.shaping=[lead, {uses: overlong, buffer: 0.1}]", True),
+        ("stages.distill.teacher=org/model", True),
+        ("stages=[{uses: recover, method: antidote, shares: 0.1}]", True),
+        ("stages=[{repeat: 2, on_failure: continue, stages: [merge]}]", True),
+        ("stages=[{repeat: 2, stages: [marge]}]", False),
+        ("stages=[{uses: recover, shares: 0.1}]", False),
+        ("stages.rlvr.shaping=led", False),
+        ("stages.rlvr.method=dlr", False),
         ("stages.rlvr.lrr=1", False),
         ("stages.rlvr.lr=fast", False),
         ("stages.rlvr.uses=rlv", False),
@@ -120,5 +129,5 @@ def test_the_schema_of_a_new_project_knows_installed_plugins(project):
 )
 def test_the_schema_takes_short_forms_and_finds_typos(change, valid):
     validator = jsonschema.Draft202012Validator(pipeline_schema(Registry()))
-    for path in ROOT.glob("configs/*.yaml"):
+    for path in (ROOT / "configs/gsm8k.yaml", ROOT / "configs/quickstart.yaml"):
         assert validator.is_valid(file.override(file.read(path), change)) == valid

@@ -4,7 +4,8 @@ import os
 from pathlib import Path
 
 from pawl import Stage, TrainingStage, hookimpl, ranks
-from pawl_plugins.losses import ClippedPolicy, Likelihood
+from pawl_plugins.losses import Likelihood
+from pawl_plugins.losses.policy import ClippedPolicy
 from pawl_plugins.stages.recover import Recover
 
 

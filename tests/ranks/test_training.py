@@ -17,7 +17,7 @@ STAGES = {
     "sft": {"uses": "sft", "data": "rows", "eval_every": 3, "eval_metric": {"uses": "loss", "data": "rows"}},
     "lora": {"uses": "sft", "data": "rows", "lora": {"rank": 3}},
     "rlvr": {"uses": "rlvr", "group_size": 4, "updates": 2, "loss": {"kl": 0.1}} | SAMPLING,
-    "distill": {"uses": "distill", "correct_only": False, "teacher_prompt": "$solution $prompt"} | SAMPLING,
+    "distill": {"uses": "distill", "correct_only": False, "teacher": {"prompt": "$solution $prompt"}} | SAMPLING,
 }
 TRAINING = {"lr": 1e-3, "steps": 7, "batch_size": 3}
 

@@ -3,10 +3,10 @@ import torch
 
 import tiny
 from pawl import Sample, StageError
-from pawl_plugins.stages.distill import Distill
+from pawl_plugins.teachers import Hint, Solution
 
 HINT = "$prompt=$solution"
-DISTILL = {"uses": "distill", "data": "rows", "teacher_prompt": HINT, "max_tokens": 4}
+DISTILL = {"uses": "distill", "data": "rows", "teacher": {"prompt": HINT}, "max_tokens": 4}
 ROWS = [{"prompt": f"say {a}", "response": b, "answer": b} for a, b in zip("abcd", "wxyz", strict=True)]
 GREEDY = {"uses": "accuracy", "reward": "exact", "max_tokens": 4}
 
@@ -51,12 +51,13 @@ def test_the_loss_aligns_student_and_teacher_by_response_position(bench, needs_h
 
 
 def test_a_long_solution_is_shortened_and_the_question_never(model_folder):
-    teacher, stage = tiny.policy(model_folder()), Distill(data="rows", correct_only=False, teacher_prompt=HINT)
+    teacher = Solution()
+    teacher._policy = tiny.policy(model_folder())
     row = {"prompt": "the $solution question", "response": "x" * 600 + "the end"}
-    ids, shortened = stage.hinted_prompt(row, teacher, room=60)
+    ids, shortened = teacher.ids(row, hint := Hint(HINT, row["response"]), room=60)
     assert shortened
     assert len(ids) <= 60
-    assert "the $solution question=xx" in teacher.renderer.text(ids)
-    assert "the end" in teacher.renderer.text(ids)
+    assert "the $solution question=xx" in teacher.policy.renderer.text(ids)
+    assert "the end" in teacher.policy.renderer.text(ids)
     with pytest.raises(StageError, match="no room"):
-        stage.hinted_prompt(row, teacher, room=20)
+        teacher.ids(row, hint, room=20)

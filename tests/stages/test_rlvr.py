@@ -3,8 +3,8 @@ from itertools import groupby
 import pytest
 
 import tiny
-from pawl import Budget, Reward, StageError
-from pawl_plugins.schedules import Auto, Sgpo
+from pawl import Budget, Prompt, Reward, StageError
+from pawl_plugins.schedules.sgpo import Auto, Sgpo
 from pawl_plugins.stages.profile import Difficulty
 
 ROWS = tiny.copy_rows("abcdefgh")
@@ -105,7 +105,7 @@ def test_a_profile_of_other_weights_is_stale(bench, base, unsure):
 
 def sgpo_plan(steps):
     solved = [times for times in range(9) for _ in range(20)]
-    return Sgpo().plan([{"solved": times} for times in solved], [times / 8 for times in solved], Budget(steps, 2, 8, 0))
+    return Sgpo().plan([Prompt({"solved": n}) for n in solved], [times / 8 for times in solved], Budget(steps, 2, 8, 0))
 
 
 def test_sgpo_filters_sizes_and_orders():
@@ -121,4 +121,4 @@ def test_sgpo_keeps_the_steps_and_the_rollouts_per_step(steps):
 
 def test_sgpo_fails_clearly_with_no_prompt_left():
     with pytest.raises(StageError, match="of 3 prompts, 1 were never solved and 1 could not be graded"):
-        Auto().plan([{}] * 3, [0.0, 1.0, None], Budget(5, 2, 8, 0))
+        Auto().plan([Prompt({})] * 3, [0.0, 1.0, None], Budget(5, 2, 8, 0))

@@ -61,7 +61,7 @@ def preview(source: PipelineSource, overrides: Sequence[str], name: str | None, 
     learners = [use for use in uses(plan.pipeline) if use.owner.reads == "conversations" and name in use.data.names]
     whole = all(map(has_lesson, workspace.data.rows(data[name], name)))
     if learners and not whole:
-        refuse(faults)
+        refuse(plan.rounds.placed(faults))
     model = model_files(plan.pipeline.model, plan, workspace)
     fitting = check_fit(plan, workspace, data, [(name, whole)], model, lambda job: inspect(job, emit))
     refuse(finding for finding in fitting.findings if finding.where.startswith("data."))

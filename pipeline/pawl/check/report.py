@@ -37,7 +37,7 @@ def check(source: PipelineSource, overrides: Sequence[str], emit: Emit) -> Repor
         plan, findings = read_plan(source, overrides)
     except InputError as error:
         plan, findings = None, [Finding.at((), str(error))]
-    report = Report(findings=findings)
+    report = Report()
     if plan:
         workspace = Workspace()
         report.data, found = check_data(plan, workspace, golds=None)
@@ -46,7 +46,8 @@ def check(source: PipelineSource, overrides: Sequence[str], emit: Emit) -> Repor
             _check_on_model(plan, workspace, base, report, emit)
         report.gates = list(gate_powers(plan.pipeline, report.data))
         report.findings += [*weak_gates(report.gates), *dropped(report.data)]
-    report.findings = sorted(distinct(report.findings), key=lambda each: ["error", "warning", "note"].index(each.level))
+        findings += plan.rounds.placed(report.findings)
+    report.findings = sorted(distinct(findings), key=lambda each: ["error", "warning", "note"].index(each.level))
     return report
 
 

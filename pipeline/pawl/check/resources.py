@@ -7,8 +7,9 @@ from pathlib import Path
 from pydantic import BaseModel, ByteSize
 
 from pawl.check.fit import Fitting
-from pawl.components.kinds import Loss, Stage
+from pawl.components.kinds import Stage
 from pawl.components.options import DataRef, ModelRef, find
+from pawl.components.parts import Part
 from pawl.components.training import TrainingStage
 from pawl.config.findings import Finding
 from pawl.config.spec import Pipeline
@@ -84,9 +85,8 @@ def _memory(stage: Stage, fitting: Fitting, platform: Platform, resources: Resou
     longest = max((int(fit.lengths.max()) for fit in fitting.fits.values() if fit.name in names), default=0)
     longest = min(longest + getattr(stage, "max_tokens", 0), getattr(stage, "max_length", None) or size.context)
     training = stage if isinstance(stage, TrainingStage) else None
-    others = len(set(find(stage, ModelRef))) + any(
-        isinstance(part, Loss) and part.needs_reference() for _, part in stage
-    )
+    others = len(set(find(stage, ModelRef))) + sum(part.copies() for part in find(stage, Part))
+    others += bool(getattr(stage, "max_staleness", 0))
     # Full training holds a gradient and AdamW's two moments beside each weight.
     copies = others + (4 if training and not training.lora else stage.weight_copies)
     total = RUNTIME_BYTES + copies * 4 * size.parameters // ranks + pass_bytes(device, size, width, sharded=ranks > 1)

@@ -8,7 +8,7 @@ import numpy as np
 
 from pawl.check.uses import Use, uses
 from pawl.components.base import Component
-from pawl.components.kinds import Reward
+from pawl.components.kinds import Reward, Stage
 from pawl.components.options import Location, find
 from pawl.config.findings import Finding
 from pawl.config.plan import Plan
@@ -98,6 +98,8 @@ def _readers(use: Use) -> list[tuple[Location, Component]]:
     """A reward that is made of others answers for them."""
     found = list(use.components()) or [(use.where, use.owner)]
     inner = {id(part) for _, each in found if isinstance(each, Reward) for part in find(each, Component)[1:]}
+    if isinstance(use.owner, Stage) and not use.owner.grades():
+        inner |= set(map(id, find(use.owner, Reward)))
     return [(where, component) for where, component in found if id(component) not in inner]
 
 

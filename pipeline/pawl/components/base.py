@@ -16,6 +16,8 @@ class Component(Options):
     """The name that selects this class in a pipeline file."""
     methods: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     """Presets of options, chosen with `method`. Keys given beside it win."""
+    variant: ClassVar[str | None] = None
+    """Set on a method that has options of its own: the `method` that selects this class among `variants`."""
     needs: ClassVar[tuple[str, ...]] = ()
     """Artifacts that an earlier stage must make."""
     wants: ClassVar[tuple[str, ...]] = ()
@@ -49,12 +51,21 @@ class Component(Options):
         return given
 
     @classmethod
+    def variants(cls) -> Iterable[type["Component"]]:
+        """Classes with the same `uses`, which `method` selects in place of this one."""
+        return ()
+
+    @classmethod
+    def method_names(cls) -> list[str]:
+        return [cls.variant] if cls.variant else [*cls.methods, *(str(each.variant) for each in cls.variants())]
+
+    @classmethod
     def valid_keys(cls) -> list[str]:
-        return [*super().valid_keys(), "uses", *(["method"] if cls.methods else [])]
+        return [*super().valid_keys(), "uses", *(["method"] if cls.method_names() else [])]
 
     @model_serializer
     def _dump_with_name(self) -> dict[str, Any]:
-        return {"uses": self.uses, **dict(self)}
+        return {"uses": self.uses, **({"method": self.variant} if self.variant else {}), **dict(self)}
 
     @model_validator(mode="wrap")
     @classmethod
@@ -77,21 +88,24 @@ class Component(Options):
             chosen = (info.context or installed()).lookup(cls.kind, str(name))
         except InputError as error:
             raise invalid((() if isinstance(value, str) else ("uses",), str(error))) from None
+        chosen = next((each for each in chosen.variants() if each.variant == options.get("method")), chosen)
         return chosen.model_validate(options, context=info.context)
 
     @classmethod
     def _over_defaults(cls, options: dict[str, Any]) -> dict[str, Any]:
         """`loss: {kl: 0.1}` changes the default component and keeps its other options."""
         for key, field in cls.model_fields.items():
-            if key in options and isinstance(field.default, Component):
-                options[key] = merge(field.default.model_dump(), options[key])
+            is_one = isinstance(field.default, tuple) and len(field.default) == 1
+            if key in options and isinstance(default := field.default[0] if is_one else field.default, Component):
+                options[key] = merge(default.model_dump(), options[key])
         return options
 
     @classmethod
     def _over_method(cls, options: dict[str, Any]) -> Any:
-        if not cls.methods or "method" not in options:
+        if "method" not in options or "method" not in cls.valid_keys():
             return options
-        method = str(options.pop("method"))
-        if method not in cls.methods:
-            raise invalid((("method",), unknown("method", method, cls.methods)))
+        if (method := str(options.pop("method"))) == cls.variant:
+            return options
+        if cls.variant or method not in cls.methods:
+            raise invalid((("method",), unknown("method", method, [it for it in cls.method_names() if it != method])))
         return merge(cls.methods[method], options)

@@ -3,6 +3,8 @@
 import inspect
 import json
 import re
+from operator import attrgetter
+from typing import Any
 
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
@@ -10,6 +12,7 @@ from pydantic_core import to_jsonable_python
 
 from pawl.components.base import Component
 from pawl.components.hooks import HOOK_OF_KIND
+from pawl.components.options import replaced
 from pawl.components.registry import Origin, Registry
 from pawl.errors import InputError, unknown
 
@@ -29,7 +32,10 @@ class Entry(BaseModel):
     version: str
     description: str
     options: list[Option]
-    methods: list[str]
+    methods: dict[str, dict[str, Any]]
+    """The options that each preset stands for."""
+    method: str | None
+    """Set if it is a method with options of its own."""
 
 
 class Catalogue(BaseModel):
@@ -44,7 +50,12 @@ def catalogue(registry: Registry, name: str | None = None) -> Catalogue:
         raise InputError(" ".join([f"There is {unknown('component', name, names)}", *registry.broken]))
     keys = [key for key in keys if name in (None, key[1])]
     return Catalogue(
-        components=[_entry(*claim) for key in keys for claim in registry.claims[key].items()],
+        components=[
+            _entry(each, origin)
+            for key in keys
+            for component, origin in registry.claims[key].items()
+            for each in (component, *component.variants())
+        ],
         faults=[*registry.broken, *filter(None, (registry.clash(*key) for key in keys))],
     )
 
@@ -57,13 +68,14 @@ def _entry(component: type[Component], origin: Origin) -> Entry:
         version=origin.version,
         description=inspect.cleandoc(component.__doc__ or ""),
         options=[_option(name, field) for name, field in component.model_fields.items()],
-        methods=list(component.methods),
+        methods={name: dict(preset) for name, preset in component.methods.items() if not component.variant},
+        method=component.variant,
     )
 
 
 def _option(name: str, field: FieldInfo) -> Option:
     default = field.get_default(call_default_factory=True, validated_data={})
-    written = to_jsonable_python(default.uses if isinstance(default, Component) else default, serialize_unknown=True)
+    written = to_jsonable_python(replaced(default, Component, attrgetter("uses")), serialize_unknown=True)
     kind = re.sub(r"\b(\w+\.)+", "", inspect.formatannotation(field.annotation))
     return Option(
         name=name,

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Protocol
 import pluggy
 
 if TYPE_CHECKING:
-    from pawl.components.kinds import Advantage, Loss, Metric, Reward, Sampler, Schedule, Stage
+    from pawl.components.kinds import Metric, Reward, Sampler, Stage
+    from pawl.components.parts import Advantage, Anchor, Exploration, Loss, Schedule, Shaping, Teacher
     from pawl.results import RunResult, StageResult
 
 GROUP = "pawl"
@@ -21,8 +22,12 @@ HOOK_OF_KIND = {
     "metric": "pawl_metrics",
     "sampler": "pawl_samplers",
     "schedule": "pawl_schedules",
+    "exploration": "pawl_explorations",
+    "shaping": "pawl_shapings",
+    "teacher": "pawl_teachers",
     "advantage": "pawl_advantages",
     "loss": "pawl_losses",
+    "anchor": "pawl_anchors",
 }
 
 
@@ -43,10 +48,22 @@ class Hooks(Protocol):
     def pawl_schedules(self) -> Iterable[type[Schedule]]: ...
 
     @hookspec
+    def pawl_explorations(self) -> Iterable[type[Exploration]]: ...
+
+    @hookspec
+    def pawl_shapings(self) -> Iterable[type[Shaping]]: ...
+
+    @hookspec
+    def pawl_teachers(self) -> Iterable[type[Teacher]]: ...
+
+    @hookspec
     def pawl_advantages(self) -> Iterable[type[Advantage]]: ...
 
     @hookspec
     def pawl_losses(self) -> Iterable[type[Loss]]: ...
+
+    @hookspec
+    def pawl_anchors(self) -> Iterable[type[Anchor]]: ...
 
     @hookspec
     def pawl_stage_started(self, name: str, stage: Stage) -> None:

@@ -1,22 +1,20 @@
-"""The kinds of component that a plugin can add."""
+"""The kinds of component that a pipeline is made of. Those that make up a method are in `parts`."""
 
 from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from pawl.components.base import Component
 from pawl.grades import Background, Grade, Grading, Reply, grading
 
 if TYPE_CHECKING:
-    from torch import Tensor
-
     from pawl.data.rows import Row
-    from pawl.engine import Policy, Tokens
+    from pawl.engine import Policy
     from pawl.gates.scores import Scores
-    from pawl.samples import Budget, Generator, Group, Prompt, Sample
+    from pawl.samples import Generator
     from pawl.worker.context import Context
     from pawl.worker.stage_context import StageContext
 
@@ -38,6 +36,10 @@ class Stage(Component):
     def faults(self, pipeline_metrics: Collection[str]) -> Iterable[str]:
         """Why the stage cannot work in a pipeline with these metrics. Asked before anything runs."""
         return ()
+
+    def grades(self) -> bool:
+        """False if its reward only reads answers, so that the data needs no gold ones."""
+        return True
 
     @abstractmethod
     def run(self, ctx: StageContext) -> None: ...
@@ -66,6 +68,13 @@ class Reward(Component):
     def gold_faults(self, rows: Sequence[Row]) -> Sequence[str | None]:
         """For each row, why no completion of it could be graded, or `None`. The rows have `columns()`."""
         return [None] * len(rows)
+
+    def answer(self, row: Row, completion: str) -> str | None:
+        """The answer that a completion gives, written alike for all that give it. Define it to allow voting."""
+        raise NotImplementedError
+
+    def reads_answers(self) -> bool:
+        return type(self).answer is not Reward.answer
 
     def background(self) -> Background:
         """Whether it may grade parts of a batch on another thread while sampling goes on."""
@@ -111,49 +120,9 @@ class Sampler(Component):
         """The sampler that a run on `device` uses and puts in its cache keys. A worker asks, once."""
         return self
 
+    def overlaps(self, device: str) -> bool:
+        """Whether it can sample on another thread while the learner uses `device`."""
+        return False
+
     @abstractmethod
     def start(self, policy: Policy, seed: int) -> Generator: ...
-
-
-class Schedule(Component):
-    """Decides which prompts each RL step samples, and how often."""
-
-    kind = "schedule"
-
-    @abstractmethod
-    def plan(
-        self, rows: Sequence[Row], pass_rates: Sequence[float | None] | None, budget: Budget
-    ) -> Sequence[Sequence[Prompt]]:
-        """The prompts of each step. `pass_rates` has one entry per row, if there is a profile."""
-
-
-class Advantage(Component):
-    """Turns the rewards of a group into advantages."""
-
-    kind = "advantage"
-
-    @abstractmethod
-    def compute(self, group: Group) -> list[float]:
-        """One advantage per rollout."""
-
-
-class Loss(Component):
-    """A loss per token, and the way in which tokens are averaged."""
-
-    kind = "loss"
-    reads_advantage: ClassVar[bool] = False
-    """Whether it learns from rewards. `rlvr` takes only such losses, and `distill` only others."""
-
-    average: Literal["token", "response"] = "token"
-    """Over all tokens of the optimiser batch, or within each response first."""
-
-    @abstractmethod
-    def per_token(self, tokens: Tokens) -> tuple[Tensor, dict[str, Tensor]]:
-        """Each token's loss, and per-token figures whose means are logged."""
-
-    def has_gradient(self, sample: Sample) -> bool:
-        """A sample without one is never run, yet still counts in the average."""
-        return True
-
-    def needs_reference(self) -> bool:
-        return False

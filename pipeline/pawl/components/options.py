@@ -1,12 +1,13 @@
 """Frozen option sets, and the references through which they name data and models."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     ModelWrapValidatorHandler,
     ValidationError,
@@ -78,6 +79,14 @@ Name = Annotated[str, AfterValidator(_plain_name)]
 """Safe as a file name and as an MLflow key."""
 
 
+def _listed(given: object) -> object:
+    return given if isinstance(given, list | tuple) else () if given is None else (given,)
+
+
+Several = Annotated[tuple[T, ...], BeforeValidator(_listed)]
+"""A list, which may be written as its only item."""
+
+
 class DataRef(str):
     """An option that names an entry of `data`, a list of them, or a weighted mix. It joins the key and the lineage.
 
@@ -134,6 +143,18 @@ def locate(value: object, kind: type[T], where: Location = ()) -> Iterator[tuple
 
 def find(value: object, kind: type[T]) -> list[T]:
     return [found for _, found in locate(value, kind)]
+
+
+def replaced(value: Any, kind: type[T], change: Callable[[T], T]) -> Any:
+    """A tree of options with `change` applied to every `kind` in it."""
+    if isinstance(value, kind):
+        return change(value)
+    if isinstance(value, list | tuple):
+        return type(value)(replaced(each, kind, change) for each in value)
+    if not isinstance(value, BaseModel | Mapping):
+        return value
+    changes = {key: new for key, old in dict(value).items() if (new := replaced(old, kind, change)) != old}
+    return value.model_copy(update=changes) if isinstance(value, BaseModel) else {**value, **changes}
 
 
 def merge(base: Any, changes: Any) -> Any:

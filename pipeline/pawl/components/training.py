@@ -7,6 +7,9 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from pawl.components.kinds import Metric, Stage
 from pawl.components.options import DataRef, Options
 
+ADAPTER = "adapter"
+"""The artifact that holds the factors of the adapter which a stage merged."""
+
 
 class Lora(Options):
     rank: PositiveInt = 16

@@ -37,6 +37,14 @@ def override(document: Any, assignment: str) -> Any:
         raise InputError(f"--set {keys}: {error}") from None
 
 
+def entry_name(item: Any) -> str:
+    return str(item.get("name", item.get("uses", "repeat")) if isinstance(item, dict) else item)
+
+
+def _group_of(item: dict[str, Any]) -> list[Any]:
+    return item["stages"] if "repeat" in item and isinstance(item.get("stages"), list) else []
+
+
 def parse(content: bytes, source: str) -> Any:
     """YAML 1.2, where 2e-5 is a number, `no` is text, and a repeated key is an error."""
     if len(content) > MAX_BYTES:
@@ -84,8 +92,11 @@ def _replaced(node: Any, keys: list[str], value: Any, bare_key: str) -> Any:
         return value
     key, *rest = keys
     if isinstance(node, list):
-        names = [str(item.get("name", item.get("uses")) if isinstance(item, dict) else item) for item in node]
+        names = list(map(entry_name, node))
         places = {str(index): index for index in range(len(node))} | {name: names.index(name) for name in names}
+        for index, item in enumerate(node):
+            if key not in places and isinstance(item, dict) and key in map(entry_name, _group_of(item)):
+                return _replaced(node, [str(index), "stages", *keys], value, bare_key)
         if key not in places:
             raise InputError(unknown("entry", key, places))
         return [

@@ -1,7 +1,7 @@
 """A pipeline file as typed options, with the faults that need neither data nor a model."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from pawl.components.registry import Registry
 from pawl.config import checks, file
 from pawl.config.findings import Finding, refuse
+from pawl.config.rounds import Rounds
 from pawl.config.salvage import lost_names, salvage
 from pawl.config.spec import Pipeline
 from pawl.errors import InputError
@@ -26,6 +27,7 @@ class Plan:
     registry: Registry
     private: frozenset[str] = frozenset()
     """Names of data with harmful prompts, beyond what its own components say."""
+    rounds: Rounds = field(default_factory=Rounds)
 
     @property
     def plugins(self) -> list[Path]:
@@ -61,14 +63,16 @@ def plan_of(document: dict[str, Any], folder: Path) -> tuple[Plan | None, list[F
     if not isinstance(plugins, list):
         raise InputError("plugins: expected a list of files, such as [my_rewards.py].")
     registry = Registry(folder / str(path) for path in plugins)
-    findings = []
+    rounds = Rounds.of(document.get("stages"))
+    written_out, findings = document | ({"stages": rounds.entries} if rounds.entries else {}), []
     try:
-        pipeline = Pipeline.model_validate(document, context=registry)
+        pipeline = Pipeline.model_validate(written_out, context=registry)
     except ValidationError as error:
         findings = _errors((fault["loc"], fault["msg"]) for fault in error.errors())
-        if (salvaged := salvage(document, registry)) is None:
-            return None, findings
+        if (salvaged := salvage(written_out, registry)) is None:
+            return None, rounds.placed(findings)
         pipeline = salvaged
+    pipeline = rounds.with_latest_names(pipeline)
 
     faults = [*checks.check_names(pipeline, folder, lost_names(document, pipeline)), *checks.check_stages(pipeline)]
     faults += checks.check_resources(pipeline)
@@ -76,7 +80,7 @@ def plan_of(document: dict[str, Any], folder: Path) -> tuple[Plan | None, list[F
         pipeline = pipeline.model_copy(update={"chat": pipeline.chat.resolved(folder)})
     except InputError as error:
         faults.append((("chat", "template"), str(error)))
-    return Plan(pipeline, document, folder, registry), findings + _errors(faults)
+    return Plan(pipeline, document, folder, registry, rounds=rounds), rounds.placed(findings + _errors(faults))
 
 
 def _errors(faults: Iterable[checks.Fault]) -> list[Finding]:

@@ -6,7 +6,9 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_jso
 
 from pawl.components.base import Component
 from pawl.components.kinds import Reward
+from pawl.components.parts import Teacher
 from pawl.components.registry import Registry
+from pawl.config.rounds import SHARED_KEYS
 from pawl.config.spec import Pipeline, StageEntry
 
 TEXT = {"type": "string"}
@@ -21,12 +23,19 @@ class _Generator(GenerateJsonSchema):
             return {"kind": kind.kind}
         written = super().model_schema(schema)
         if issubclass(kind, Component):
-            written["properties"] |= {"uses": TEXT} | ({"method": {"enum": list(kind.methods)}} if kind.methods else {})
+            written["properties"] |= {"uses": TEXT} | (
+                {"method": {"enum": names}} if (names := kind.method_names()) else {}
+            )
             written.pop("required", None)  # A `method` or a default component may bring them.
         # A validator that comes first may take a bare string for the whole mapping.
         if any(each.info.mode == "before" for each in kind.__pydantic_decorators__.model_validators.values()):
             written["type"] = ["object", "string"]
         return written | ({"type": ["object", "string"]} if issubclass(kind, Component) else {})
+
+    def function_before_schema(self, schema: Any) -> JsonSchemaValue:
+        written = super().function_before_schema(schema)
+        is_several = written.get("type") == "array" and "items" in written
+        return {"anyOf": [written, written["items"], {"type": "null"}]} if is_several else written
 
     def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> JsonSchemaValue:
         return {}
@@ -34,7 +43,8 @@ class _Generator(GenerateJsonSchema):
 
 def pipeline_schema(registry: Registry) -> dict[str, Any]:
     components = {key: next(iter(claims)) for key, claims in registry.claims.items() if len(claims) == 1}
-    wanted: Any = [(each, "validation") for each in (Pipeline, StageEntry, *components.values())]
+    classes = [each for component in components.values() for each in (component, *component.variants())]
+    wanted: Any = [(each, "validation") for each in (Pipeline, StageEntry, *classes)]
     references, whole = models_json_schema(wanted, schema_generator=_Generator)
     definitions = whole["$defs"]
 
@@ -47,21 +57,40 @@ def pipeline_schema(registry: Registry) -> dict[str, Any]:
     neighbours["retry"]["items"] = {"type": "object"}
     entry.clear()
     entry.update(stage)
-    for (kind, _), component in components.items():
-        if kind == "stage":
+    for component in classes:
+        if component.kind == "stage":
             definition(component)["properties"] |= neighbours
+
+    def by_method(component: type[Component]) -> Any:
+        chosen = references[component, "validation"]
+        for variant in component.variants():
+            chosen = {"if": _has("method", variant.variant), "then": references[variant, "validation"], "else": chosen}
+        return chosen
+
     for each in definitions.values():
         if kind := each.pop("kind", None):
-            named = {name: references[it, "validation"] for (its, name), it in components.items() if its == kind}
-            each.update(_choice(named, is_open=kind == Reward.kind))
+            named = {name: by_method(it) for (its, name), it in components.items() if its == kind}
+            each.update(_choice(named, is_open=kind in (Reward.kind, Teacher.kind)))
+    stages = definition(Pipeline)["properties"]["stages"]
+    group = {key: neighbours[key] for key in SHARED_KEYS} | {
+        "repeat": {"type": ["integer", "array"]},
+        "stages": {"type": "array", "items": stages["items"]},
+    }
+    is_group = {"type": "object", "required": ["repeat"]}
+    stages["items"] = {
+        "if": is_group,
+        "then": {"properties": group, "additionalProperties": False},
+        "else": stages["items"],
+    }
     return {"$schema": GenerateJsonSchema.schema_dialect, **definition(Pipeline), "$defs": definitions}
 
 
 def _choice(named: dict[str, Any], is_open: bool) -> dict[str, Any]:
-    """A reward may also be a function, a list, or a mapping by source."""
-    name = {"anyOf": [{"enum": sorted(named)}, *([TEXT | {"pattern": ":"}] if is_open else [])]}
-    options = [
-        {"if": {"type": "object", "properties": {"uses": {"const": uses}}, "required": ["uses"]}, "then": reference}
-        for uses, reference in named.items()
-    ]
+    """A reward may also be a function, a list, or a mapping by source, and a teacher may be a model."""
+    name = {"anyOf": [{"enum": sorted(named)}, *([TEXT | {"pattern": "[:/]"}] if is_open else [])]}
+    options = [{"if": _has("uses", uses), "then": reference} for uses, reference in named.items()]
     return {"if": TEXT, "then": name, "properties": {"uses": name}, "allOf": options}
+
+
+def _has(key: str, value: object) -> dict[str, Any]:
+    return {"type": "object", "properties": {key: {"const": value}}, "required": [key]}

@@ -2,7 +2,7 @@
 
 from pawl.engine.attention import Layout, TreeLayout
 from pawl.engine.flash import Spans, can_flash, flash_attention
-from pawl.engine.gradients import Objective, Tokens, accumulate
+from pawl.engine.gradients import accumulate
 from pawl.engine.learner import Learner
 from pawl.engine.loop import Step
 from pawl.engine.packing import PrefixTree
@@ -11,7 +11,9 @@ from pawl.engine.prediction import Prediction
 from pawl.engine.probe import KeyValueShape
 from pawl.engine.scoring import Scoring, bias_from
 from pawl.engine.sharding import local
+from pawl.engine.tokens import Objective, Tokens
 from pawl.engine.tying import is_tied
+from pawl.engine.weights import Weights
 from pawl.worker.hardware import key_value_budget
 
 __all__ = [
@@ -27,6 +29,7 @@ __all__ = [
     "Step",
     "Tokens",
     "TreeLayout",
+    "Weights",
     "accumulate",
     "bias_from",
     "can_flash",

@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from pawl.components.training import Lora
+from pawl.engine.sharding import whole
 from pawl.engine.tying import untie
 
 
@@ -34,6 +35,15 @@ class Adapter:
             if ".lora_" not in name:
                 deltas = (layer.get_delta_weight("default") for layer in adapters.get(weight, ()))
                 yield name.replace(".base_layer", ""), sum(deltas, weight).detach()
+
+    def factors(self) -> dict[str, Tensor]:
+        """`LAYER.A` and `LAYER.B` of each linear layer. Merging adds `B @ A` to its map from inputs to outputs."""
+        found: dict[str, Tensor] = {}
+        for name, layer in self._model.named_modules():
+            if layer in self.layers and layer.lora_A and not hasattr(layer, "parameter_name"):
+                down, up = (whole(side["default"].weight).detach().cpu() for side in (layer.lora_A, layer.lora_B))
+                found |= {f"{name}.A": down.clone(), f"{name}.B": up * layer.scaling["default"]}
+        return found
 
     def merge(self) -> None:
         self._wrapper.merge_and_unload()

@@ -2,64 +2,25 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
+from numpy.typing import NDArray
 from torch import Tensor
 
 from pawl import ranks
-from pawl.components.kinds import Loss
+from pawl.components.parts import GroupLoss, Term
+from pawl.engine import packing
 from pawl.engine.policy import Policy
-from pawl.engine.prediction import Prediction
+from pawl.engine.tokens import MicroBatch, Objective, Tokens, read
 from pawl.errors import StageError
 from pawl.samples import Sample
 
 log = logging.getLogger(__name__)
-
-
-@dataclass
-class Tokens:
-    """A chunk of targets as a loss sees it. Tensors are [targets]."""
-
-    ids: Tensor
-    prediction: Prediction
-    advantage: Tensor
-    _reference: Prediction | None
-    _old: Tensor
-    _sampled: Tensor
-
-    @cached_property
-    def chosen(self) -> Tensor:
-        """The log-probability of each target."""
-        return self.prediction.of(self.ids)
-
-    @property
-    def reference(self) -> Prediction:
-        """Of the reference model or teacher."""
-        if self._reference is None:
-            raise StageError("A loss that reads `tokens.reference` must return True from `needs_reference`.")
-        return self._reference
-
-    @cached_property
-    def old(self) -> Tensor:
-        """`chosen` at the weights that were sampled, without gradient."""
-        return torch.where(self._old.isnan(), self.chosen.detach(), self._old)
-
-    @cached_property
-    def sampled(self) -> Tensor:
-        """`old` as the sampler computed it."""
-        return torch.where(self._sampled.isnan(), self.old, self._sampled)
-
-
-@dataclass(frozen=True)
-class Objective:
-    loss: Loss
-    reference: Policy | None = None
-    temperature: float = 1.0
+Figures = dict[str, float]
 
 
 def accumulate(policy: Policy, samples: Sequence[Sample], objective: Objective) -> dict[str, float]:
@@ -68,7 +29,7 @@ def accumulate(policy: Policy, samples: Sequence[Sample], objective: Objective) 
         policy.release()
         policy.model.zero_grad()
         try:
-            return _accumulate(policy, samples, objective)
+            return _accumulate(policy, samples, objective) if samples else {}
         except torch.OutOfMemoryError as error:
             longest = max(len(sample.ids) for sample in samples)
             if policy.sharded:  # The other ranks are in the middle of the step.
@@ -89,62 +50,79 @@ def accumulate(policy: Policy, samples: Sequence[Sample], objective: Objective) 
                 ) from error
 
 
-def _accumulate(policy: Policy, samples: Sequence[Sample], objective: Objective) -> dict[str, float]:
-    lengths = np.array([sum(sample.mask) for sample in samples])
-    divisors = lengths * len(samples) if objective.loss.average == "response" else np.full_like(lengths, lengths.sum())
-    kept = [index for index, sample in enumerate(samples) if objective.loss.has_gradient(sample)]
-    if not kept:
+def _accumulate(policy: Policy, samples: Sequence[Sample], objective: Objective) -> Figures:
+    terms = objective.loss.terms(samples, partial(read, policy, objective))
+    if not (terms := [term for term in terms if any(map(term.loss.has_gradient, term.samples))]):
         return {}
-    sums: dict[str, Tensor | float] = defaultdict(float)
-    total = int(lengths[kept].sum())
-    summing = ranks.size() if policy.sharded else 1  # FSDP takes the mean of the ranks' gradients.
-    for micro_batch, counts in policy.passes([samples[index] for index in kept]):
-        indices = [kept[position] for position in micro_batch]
-        weights = torch.from_numpy(np.repeat(counts / divisors[indices], lengths[indices])).float().to(policy.device)
-        states = policy.states([samples[index] for index in indices])
+    for extend in objective.extensions:
+        terms = list(extend(terms))
+    figures = {"loss": 0.0, "tokens": 0.0}
+    for term in terms:
+        own = _backward(policy, term, replace(objective, temperature=term.temperature or objective.temperature))
+        totals = {"loss": figures["loss"] + term.weight * own["loss"], "tokens": figures["tokens"] + own["tokens"]}
+        figures |= {f"{term.name}/{name}".lstrip("/"): value for name, value in {**own, **term.figures}.items()}
+        figures |= totals
+    return figures
+
+
+def _backward(policy: Policy, term: Term, objective: Objective) -> Figures:
+    """Add one term's gradient to the policy's."""
+    loss, sums = term.loss, defaultdict[str, Tensor | float](float, loss=0.0)
+    kept = [index for index, sample in enumerate(term.samples) if loss.has_gradient(sample)]
+    samples, divisors = [term.samples[index] for index in kept], _divisors(term, objective.length_cap)[kept]
+    total = sum(sample.length for sample in samples)
+    scale = term.weight * (ranks.size() if policy.sharded else 1)  # FSDP takes the mean of the ranks' gradients.
+
+    def learn(tokens: Tokens, weights: Tensor, counts: bool) -> None:
+        losses, figures = loss.per_token(tokens)
+        ((weighted := (losses * weights).sum()) * scale).backward()
+        sums["loss"] += weighted.detach()
+        for name, values in figures.items():
+            sums[name] += values.detach().sum() * counts / total
+
+    for indices, counts in policy.passes(samples, whole_groups=isinstance(loss, GroupLoss)):
+        own = [samples[index] for index in indices]
+        states = policy.states(own)
         if policy.sharded and not states.requires_grad:  # FSDP would never reduce the head's gradient.
             raise StageError("On several ranks, more than the head must train. Add other layers to `lora.targets`.")
         # Each chunk goes backward through the head at once, so its logits are freed and never recomputed.
         leaves = [chunk.detach().requires_grad_() for chunk in policy.chunks(states)]
-        chunks = _tokens(policy, [samples[index] for index in indices], leaves, objective)
-        for chunk_weights in weights.split(list(map(len, leaves))):
-            losses, figures = objective.loss.per_token(next(chunks))
-            loss = (losses * chunk_weights).sum()
-            (loss * summing).backward()
-            sums["loss"] += loss.detach()
-            for name, values in figures.items():
-                sums[name] += values.detach().sum() * counts / total
+        batch = MicroBatch(policy, objective, own, leaves)
+        weights = np.concatenate(
+            [np.broadcast_to(s.weight, s.length) * counts / by for s, by in zip(own, divisors[indices], strict=True)]
+        )
+        if isinstance(loss, GroupLoss) and counts:
+            slopes, figures = _slopes(loss, batch)
+            weights = weights * slopes
+            for name, value in figures.items():
+                sums[name] += value / divisors[0]
+        for chunk, chunk_weights in enumerate(policy.chunks(torch.from_numpy(weights).float().to(policy.device))):
+            learn(batch.tokens(chunk), chunk_weights, counts)
         if states.requires_grad:
             states.backward(torch.cat([leaf.grad for leaf in leaves if leaf.grad is not None]))
     parts = policy.from_ranks({name: float(value) for name, value in sums.items()})
-    return {name: sum(part[name] for part in parts) for name in sums} | {"tokens": total}
+    names = dict.fromkeys(name for part in parts for name in part)
+    return {name: sum(part.get(name, 0.0) for part in parts) for name in names} | {"tokens": total}
 
 
-def _tokens(
-    policy: Policy, samples: Sequence[Sample], states: Sequence[Tensor], objective: Objective
-) -> Iterator[Tokens]:
-    sizes = list(map(len, states))
+def _divisors(term: Term, length_cap: int | None) -> NDArray[np.int64]:
+    lengths: NDArray[np.int64] = np.array([sample.length for sample in term.samples])
+    if isinstance(term.loss, GroupLoss):
+        return np.full_like(lengths, len(packing.groups(term.samples)))
+    if term.loss.divisor == "response":
+        return lengths * len(lengths)
+    return np.full_like(lengths, len(lengths) * (length_cap or 1) if term.loss.divisor == "cap" else lengths.sum())
 
-    def column(read: Callable[[Sample], ArrayLike | None], dtype: torch.dtype = torch.float32) -> Sequence[Tensor]:
-        parts = [np.broadcast_to(np.nan if (x := read(s)) is None else x, sum(s.mask)) for s in samples]
-        return torch.split(torch.from_numpy(np.concatenate(parts)).to(policy.device, dtype), sizes)
 
-    ids = column(lambda sample: sample.targets, torch.int64)
-    advantage = column(lambda sample: sample.advantage)
-    old = column(lambda sample: sample.old_log_probs)
-    sampled = column(lambda sample: sample.sampled_log_probs)
-    reference, temperature = objective.reference, objective.temperature
-    if reference:
-        with torch.no_grad():
-            views = reference.states([sample.reference_view or sample for sample in samples]).split(sizes)
-    for index, chunk in enumerate(states):
-        with torch.no_grad():
-            theirs = reference.predict(views[index], temperature) if reference else None
-        yield Tokens(
-            ids[index],
-            policy.predict(chunk, temperature),
-            advantage[index],
-            theirs,
-            old[index],
-            sampled[index],
-        )
+def _slopes(loss: GroupLoss, batch: MicroBatch) -> tuple[NDArray[np.float64], Figures]:
+    """How the groups' losses move with each target's log-probability, for the price of one more pass of the head."""
+    with torch.no_grad():
+        chosen = torch.cat([tokens.chosen for tokens in batch])
+    log_probs = (leaf := chosen.cpu().double().requires_grad_()).split([sample.length for sample in batch.samples])
+    sums, total = defaultdict[str, float](float), leaf.sum() * 0
+    for group in packing.groups(batch.samples):
+        value, figures = loss.per_group([batch.samples[at] for at in group], [log_probs[at] for at in group])
+        total = total + value
+        for name, figure in {**figures, "loss": value}.items():
+            sums[name] += figure.item()
+    return torch.autograd.grad(total, leaf)[0].numpy(), sums

@@ -12,7 +12,7 @@ from typing import Any, Self
 import torch
 
 from pawl import ranks
-from pawl.engine.states import Part, RandomState, read, stateful
+from pawl.engine.states import RandomState, State, read, stateful
 from pawl.errors import DivergenceError, StageError
 from pawl.store.snapshots import Snapshots
 from pawl.worker.events import Emit, Notice
@@ -23,7 +23,7 @@ TRAINING_PER_WRITING = 25
 
 class Keeper:
     def __init__(
-        self, snapshots: Snapshots, every: int | timedelta, parts: Sequence[Part], crashed_grades: Callable[[], int]
+        self, snapshots: Snapshots, every: int | timedelta, parts: Sequence[State], crashed_grades: Callable[[], int]
     ) -> None:
         self._snapshots = snapshots
         self._every = every

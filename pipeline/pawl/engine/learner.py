@@ -9,10 +9,11 @@ from typing import Any
 import torch
 
 from pawl.components.training import TrainingStage
-from pawl.engine.gradients import Objective, accumulate
+from pawl.engine.gradients import accumulate
 from pawl.engine.memory import fit_memory
 from pawl.engine.policy import Policy
 from pawl.engine.sharding import local, whole
+from pawl.engine.tokens import Objective
 from pawl.errors import DivergenceError
 from pawl.samples import Sample
 
@@ -30,7 +31,7 @@ class Learner:
         """Of the first batch, from which the work of the whole stage is judged."""
         self.policy = policy
         self.options = options
-        self._objective = objective
+        self.objective = objective
         self.weights = [weight for weight in policy.model.parameters() if weight.requires_grad]
         groups = [
             {"params": [w for w in self.weights if w.ndim > 1], "weight_decay": options.weight_decay},
@@ -61,7 +62,8 @@ class Learner:
         steps = [figures for share in shares if (figures := self._step(share))]
         if not steps:
             return {}
-        means = {name: fmean(figures[name] for figures in steps) for name in steps[0]}
+        names = dict.fromkeys(name for figures in steps for name in figures)
+        means = {name: fmean(figures[name] for figures in steps if name in figures) for name in names}
         return means | {"tokens": sum(figures["tokens"] for figures in steps)}
 
     def state_dict(self) -> dict[str, Any]:
@@ -99,16 +101,18 @@ class Learner:
         fit_memory(policy, options.micro_batch_tokens)
         if options.compile is None:
             policy.compiled = policy.repays_compiling(self.planned_steps * first_tokens)
-        if reference := self._objective.reference:
-            reference.compiled = policy.compiled and reference.packed
+        for other in filter(None, (self.objective.reference, self.objective.teacher)):
+            other.compiled = policy.compiled and other.packed
 
     def _with_old_log_probs(self, samples: Sequence[Sample]) -> list[Sample]:
-        has_gradient = self._objective.loss.has_gradient
-        old = iter(self.policy.target_log_probs(list(filter(has_gradient, samples)), self._objective.temperature))
-        return [replace(sample, old_log_probs=next(old)) if has_gradient(sample) else sample for sample in samples]
+        def lacks(sample: Sample) -> bool:
+            return sample.old_log_probs is None and self.objective.loss.has_gradient(sample)
+
+        old = iter(self.policy.target_log_probs(list(filter(lacks, samples)), self.objective.temperature))
+        return [replace(sample, old_log_probs=next(old)) if lacks(sample) else sample for sample in samples]
 
     def _step(self, samples: Sequence[Sample]) -> dict[str, float]:
-        figures = accumulate(self.policy, samples, self._objective)
+        figures = accumulate(self.policy, samples, self.objective)
         if not figures:
             return {}
         norm = float(whole(torch.nn.utils.clip_grad_norm_(self.weights, self.options.max_grad_norm)))

@@ -12,7 +12,7 @@ from pawl.divergence import LOOK_BACK, RATE_FACTOR, SUSTAINED, WATCHED, Rewind, 
 from pawl.engine.keeper import Keeper
 from pawl.engine.learner import Learner
 from pawl.engine.selection import Selection
-from pawl.engine.states import Part
+from pawl.engine.states import State
 from pawl.errors import DivergenceError, StageError
 from pawl.store.snapshots import Snapshots
 from pawl.worker.events import Emit, Notice, Progress, StepMetrics
@@ -47,7 +47,7 @@ class Loop:
         self._keeping = ExitStack()
 
     def steps(
-        self, learner: Learner, batches: Sequence[Batch], state: Sequence[Part] | None, selection: Selection | None
+        self, learner: Learner, batches: Sequence[Batch], state: Sequence[State] | None, selection: Selection | None
     ) -> Iterator[Step[Batch]]:
         self._numbers = numbers = range(self._numbers.stop, self._numbers.stop + len(batches))
         self._allowed_rewinds, learner.planned_steps = learner.options.rewinds, len(batches)

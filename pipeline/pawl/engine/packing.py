@@ -1,5 +1,6 @@
 """Lays sequences out as one prefix tree, so a token that they share is run once."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
@@ -61,13 +62,42 @@ def split(samples: Sequence[Sample], budget: int, packed: bool) -> list[list[int
     return micro_batches
 
 
-def shares(samples: Sequence[Sample], count: int) -> list[list[int]]:
+def split_groups(samples: Sequence[Sample], budget: int, packed: bool) -> list[list[int]]:
+    """As `split`, but the samples of a group stay together, in their order."""
+    micro_batches: list[list[int]] = []
+    used = 0
+    for group in groups(samples):
+        sequences = [inputs(samples[index]) for index in group]
+        size = sum(map(len, sequences)) - sum(shared for _, shared in _by_prefix(sequences))
+        if packed:
+            used += size
+        else:
+            rows = [*(micro_batches[-1] if micro_batches else ()), *group]
+            used = len(rows) * max(len(samples[index].ids) for index in rows)
+        if not micro_batches or used > budget:
+            micro_batches.append([])
+            used = size
+        micro_batches[-1] += group
+    return micro_batches
+
+
+def groups(samples: Sequence[Sample]) -> list[list[int]]:
+    found = defaultdict(list)
+    for index, sample in enumerate(samples):
+        found[sample.group].append(index)
+    return list(found.values())
+
+
+def shares(samples: Sequence[Sample], count: int, whole_groups: bool = False) -> list[list[int]]:
     """Indices in `count` stretches of about equal work, which keep samples with a common prefix together."""
     sequences = [inputs(sample) for sample in samples]
-    order, shared = np.array(list(_by_prefix(sequences))).T
-    work = np.array([len(sequences[index]) for index in order]) - shared + 1
+    if whole_groups:
+        units = [(group, sum(len(sequences[index]) for index in group)) for group in groups(samples)]
+    else:
+        units = [([index], len(sequences[index]) - shared + 1) for index, shared in _by_prefix(sequences)]
+    work = np.array([size for _, size in units])
     owners = (work.cumsum() - work / 2) * count // work.sum()
-    return [order[owners == owner].tolist() for owner in range(count)]
+    return [[index for at in np.flatnonzero(owners == owner) for index in units[at][0]] for owner in range(count)]
 
 
 def _by_prefix(sequences: Sequence[Sequence[int]]) -> Iterator[tuple[int, int]]:

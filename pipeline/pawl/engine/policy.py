@@ -4,7 +4,7 @@ import copy
 import logging
 import math
 from collections import ChainMap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cached_property, partial
 from itertools import repeat
@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.checkpoint import checkpoint
@@ -144,15 +145,16 @@ class Policy:
         work = tokens * self.config.num_hidden_layers * self.config.hidden_size
         return work >= WORTH_COMPILING[self.device.type] and self.compilable
 
-    def micro_batches(self, samples: Sequence[Sample]) -> list[list[int]]:
-        return packing.split(samples, self.micro_batch_tokens, self.packed)
+    def micro_batches(self, samples: Sequence[Sample], whole_groups: bool = False) -> list[list[int]]:
+        return (packing.split_groups if whole_groups else packing.split)(samples, self.micro_batch_tokens, self.packed)
 
-    def passes(self, samples: Sequence[Sample]) -> Iterator[tuple[list[int], bool]]:
+    def passes(self, samples: Sequence[Sample], whole_groups: bool = False) -> Iterator[tuple[list[int], bool]]:
         """The micro-batches that are this rank's to run, each with whether it counts or only keeps ranks in step."""
         if not (self.sharded and samples):
-            return ((indices, True) for indices in self.micro_batches(samples))
-        share = packing.shares(samples, ranks.size())[ranks.rank()]
-        own = [[share[at] for at in indices] for indices in self.micro_batches([samples[index] for index in share])]
+            return ((indices, True) for indices in self.micro_batches(samples, whole_groups))
+        share = packing.shares(samples, ranks.size(), whole_groups)[ranks.rank()]
+        split = self.micro_batches([samples[index] for index in share], whole_groups)
+        own = [[share[at] for at in indices] for indices in split]
         return sharding.in_step(own, filler=min(range(len(samples)), key=lambda index: len(samples[index].ids)))
 
     def from_ranks(self, value: T) -> list[T]:
@@ -174,10 +176,14 @@ class Policy:
                 logits: Tensor = self.model(input_ids=ids.to(self.device), use_cache=False).logits
             return logits.flatten(0, 1)[_nodes(samples, np.arange(ids.numel()).reshape(ids.shape))]
 
-    def chunks(self, states: Tensor) -> Sequence[Tensor]:
-        """Split `states` so that the logits of one piece at a time fit in memory."""
+    @property
+    def chunk_size(self) -> int:
+        """How many targets' logits fit in memory at a time."""
         logits = LOGITS_PER_CHUNK[self.device.type] * (2 if self.compiled else 1)  # Fused, a logit has fewer copies.
-        return torch.split(states, max(1, logits // self.config.vocab_size))
+        return int(max(1, logits // self.config.vocab_size))
+
+    def chunks(self, states: Tensor) -> Sequence[Tensor]:
+        return torch.split(states, self.chunk_size)
 
     def predict(self, states: Tensor, temperature: float = 1.0) -> Prediction:
         with self.autocast():
@@ -185,18 +191,24 @@ class Policy:
                 self.logits(states) if self.packed else states, temperature, partial(fused, self.compiled)
             )
 
-    @torch.no_grad()
     def target_log_probs(self, samples: Sequence[Sample], temperature: float = 1.0) -> list[list[float]]:
-        found: dict[int, list[float]] = {}
+        def compute(micro_batch: Sequence[Sample]) -> Iterator[Tensor]:
+            ids = torch.tensor([target for sample in micro_batch for target in sample.targets], device=self.device)
+            for states, targets in zip(self.chunks(self.states(micro_batch)), self.chunks(ids), strict=True):
+                yield self.predict(states, temperature).of(targets)
+
+        return [values.tolist() for values in self.per_target(samples, compute)]
+
+    @torch.no_grad()
+    def per_target(
+        self, samples: Sequence[Sample], compute: Callable[[Sequence[Sample]], Iterable[Tensor]]
+    ) -> list[NDArray[np.float32]]:
+        """Each sample's stretch of what `compute` gives for its micro-batch: a value per target, in chunks."""
+        found: dict[int, NDArray[np.float32]] = {}
         for indices, counts in self.passes(samples):
-            chunks = self.chunks(self.states([samples[index] for index in indices]))
-            targets = [torch.tensor(samples[index].targets) for index in indices]
-            ids = torch.cat(targets).to(self.device).split(list(map(len, chunks)))
-            chosen = [
-                self.predict(chunk, temperature).of(chunk_ids) for chunk, chunk_ids in zip(chunks, ids, strict=True)
-            ]
-            for index, values in zip(indices, torch.cat(chosen).cpu().split(list(map(len, targets))), strict=True):
-                found |= {index: values.tolist()} if counts else {}
+            values = torch.cat(list(compute([samples[index] for index in indices]))).float().cpu()
+            for index, own in zip(indices, values.split([samples[index].length for index in indices]), strict=True):
+                found |= {index: own.numpy()} if counts else {}
         self.release()
         found = dict(ChainMap(*self.from_ranks(found)))
         return [found[index] for index in range(len(samples))]

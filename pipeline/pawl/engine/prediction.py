@@ -27,6 +27,11 @@ class Prediction:
         """[targets, vocabulary]"""
         return _tempered(self.logits, self.temperature).softmax(-1)
 
+    @property
+    def entropy(self) -> Tensor:
+        """[targets]"""
+        return torch.special.entr(self.probs).sum(-1)  # type: ignore[no-any-return]
+
     def of(self, ids: Tensor) -> Tensor:
         """[targets]. In a compiled policy this never stores the whole distribution."""
         chosen: Tensor = self._fused(_log_prob_of)(self.logits, ids, self.temperature)
@@ -34,7 +39,11 @@ class Prediction:
 
     def compare(self, other: "Prediction", function: Call, *options: Any) -> Any:
         """`function(self.log_probs, other.log_probs, *options)`, which a compiled policy fuses."""
-        return self._fused(_compared)(function, self.logits, other.logits, self.temperature, other.temperature, options)
+        size = min(self.logits.shape[-1], other.logits.shape[-1])  # Models pad one vocabulary to different sizes.
+        ours, theirs = (
+            each.logits if each.logits.shape[-1] == size else each.logits[:, :size] for each in (self, other)
+        )
+        return self._fused(_compared)(function, ours, theirs, self.temperature, other.temperature, options)
 
 
 def _log_prob_of(logits: Tensor, ids: Tensor, temperature: float) -> Tensor:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors.torch import save_file
 from torch import Tensor
 from transformers import GenerationConfig
 from transformers.utils import GENERATION_CONFIG_NAME
@@ -33,6 +34,11 @@ def save(policy: Policy, folder: Path) -> None:
             policy.adapter.merge()
             policy.adapter = None
     _write_checked(policy, model, expected, folder)
+
+
+@ranks.on_first
+def save_factors(factors: dict[str, Tensor], checkpoint: str, folder: Path) -> None:
+    save_file(factors, folder / "adapter.safetensors", {"checkpoint": checkpoint})
 
 
 def _gathered(policy: Policy) -> Any:

@@ -11,7 +11,7 @@ import torch
 
 from pawl.samples import Stateful
 
-Part = Stateful | dict[str, Any]
+State = Stateful | dict[str, Any]
 
 
 def read(path: Path) -> Any:
@@ -24,7 +24,7 @@ def read(path: Path) -> Any:
     return torch.load(path, map_location="cpu", weights_only=True, mmap=True) if whole else None
 
 
-def stateful(part: Part) -> Stateful:
+def stateful(part: State) -> Stateful:
     return _Entries(part) if isinstance(part, dict) else part
 
 

@@ -76,7 +76,7 @@ def pin_inputs(
                 data, findings = fitting.data, findings + fitting.findings
             except StageError as error:
                 findings.append(explained(error))
-    refuse(findings)
+    refuse(findings := plan.rounds.placed(findings))
     home = sites[pipeline.resources]
     setup = Setup(
         workspace=workspace.root,

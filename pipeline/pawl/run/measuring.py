@@ -12,8 +12,8 @@ from pawl.config.plan import Plan, plan_of, sound
 
 def measuring_only(plan: Plan, model: str | Path | None) -> Plan:
     """Without its training, its gates and its release. A folder is relative to the working one."""
-    given = zip(plan.document["stages"], plan.pipeline.stages, strict=True)
-    reviews = [_ungated(written) for written, entry in given if entry.stage.reviews_run]
+    given = zip(plan.rounds.origins, plan.rounds.entries, plan.pipeline.stages, strict=True)
+    reviews = list({place: _ungated(written) for place, written, entry in given if entry.stage.reviews_run}.values())
     changes: dict[str, Any] = {"stages": reviews or ["evaluate"], "gates": {}, "release": None}
     if model is not None:
         changes["model"] = str(Path(folder).absolute()) if isdir(folder := expanduser(model)) else str(model)

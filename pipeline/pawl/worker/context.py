@@ -17,7 +17,7 @@ from pawl.data.rows import Row
 from pawl.data.views import mix, mix_sizes
 from pawl.errors import StageError
 from pawl.gates.scores import Scores
-from pawl.grades import Tally, grading
+from pawl.grades import Grading, Tally, grading
 from pawl.parity import Parity
 from pawl.rollouts import Rollouts
 from pawl.samples import Group, Prompt, Sampling
@@ -84,13 +84,18 @@ class Context:
             closing(self._setup.sampler.start(policy, seed)) as generator,
             # One thread that outlasts the reward, since Linux can end a process with the thread that started it.
             background_thread(None if ranks.joined() else reward) as thread,
-            grading(reward, self) if reward else nullcontext() as grade,
+            self.grading(reward, shared=policy.sharded) if reward else nullcontext() as grade,
         ):
-            if policy.sharded:
-                generator, grade = SpreadGenerator(generator), grade and partial(ranks.share_out, grade)
+            generator = SpreadGenerator(generator) if policy.sharded else generator
             rollouts = Rollouts(generator, policy.renderer, grade, sampling, Parity(policy), thread)
             self._tallies.append(rollouts.tally)
             yield rollouts
+
+    @contextmanager
+    def grading(self, reward: Reward, shared: bool = True) -> Iterator[Grading]:
+        """A started reward, for texts that did not come straight from the sampler."""
+        with grading(reward, self) as grade:
+            yield partial(ranks.share_out, grade) if shared and ranks.joined() else grade
 
     def sample(
         self,
@@ -106,7 +111,10 @@ class Context:
         A stage passes `resumable` if each start of its `run` makes this same call. A metric's draws are so by default.
         """
         with self.rollouts(policy, reward, sampling) as rollouts:
-            advance, prompts = self.progress(self._label, len(rows) * count), [Prompt(row, count) for row in rows]
+            advance, prompts = (
+                self.progress(self._label, len(rows) * count),
+                [Prompt(row, count, index) for index, row in enumerate(rows)],
+            )
             if not (self._snapshots and (self._resumes_draws if resumable is None else resumable)):
                 return rollouts.draw(prompts, advance)
             self._resumable_draws += 1

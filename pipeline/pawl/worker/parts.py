@@ -30,12 +30,12 @@ def draw_in_parts(
     while len(groups) + size < len(prompts) and (kept := ranks.on_first(read)(path(len(groups)))):
         drawn, state = _DRAWN.validate_json(kept["drawn"]), kept["state"]
         part = zip(prompts[len(groups) : len(groups) + size], drawn, strict=True)
-        groups += [Group(prompt.row, *each) for prompt, each in part]
+        groups += [Group(prompt.row, *each, prompt.index) for prompt, each in part]
     if state:
         rollouts.load_state_dict(state)
         advance(sum(len(group.rollouts) for group in groups))
     for start in range(len(groups), len(prompts), size):
-        groups += rollouts.draw_regardless(prompts[start : start + size], advance)
+        groups += rollouts.begin(prompts[start : start + size], advance)()
         if len(groups) < len(prompts) and not rollouts.outage:
             text = _DRAWN.dump_json([(list(each.prompt_ids), list(each.rollouts)) for each in groups[start:]]).decode()
             _keep(path(start), {"drawn": text, "state": rollouts.state_dict()})

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
 from pawl import ranks
-from pawl.components.kinds import Loss
-from pawl.components.training import TrainingStage
+from pawl.components.parts import Loss
+from pawl.components.training import ADAPTER, TrainingStage
 from pawl.data.views import View
 from pawl.errors import DivergenceError, StageError
 from pawl.gates.scores import Scores
@@ -28,7 +28,7 @@ from pawl.worker.record import Once, StageRecord
 
 if TYPE_CHECKING:
     from pawl.engine import Learner, Policy, Step
-    from pawl.engine.states import Part
+    from pawl.engine.states import State
 
 Item = TypeVar("Item")
 
@@ -90,22 +90,23 @@ class StageContext(Context):
             )
         return samples
 
-    def learner(
-        self,
-        policy: Policy,
-        options: TrainingStage,
-        loss: Loss,
-        temperature: float = 1.0,
-        reference: Policy | None = None,
-    ) -> Learner:
-        """If the loss needs a reference and none is given, it is the checkpoint that the stage starts from."""
+    @cached_property
+    def reference(self) -> Policy:
+        """One frozen copy of the checkpoint that the stage starts from, for all who only read it."""
+        return self.load_policy(frozen=True)
+
+    def overlaps(self, policy: Policy) -> bool:
+        """Whether the sampler can run on another thread while `policy` trains."""
+        return not policy.sharded and self._setup.sampler.overlaps(policy.device.type)
+
+    def learner(self, policy: Policy, options: TrainingStage, loss: Loss, teacher: Policy | None = None) -> Learner:
         from pawl.engine import Learner, Objective
 
-        reference = (reference or self.load_policy(frozen=True)) if loss.needs_reference() else None
-        return Learner(policy, options, Objective(loss, reference, temperature))
+        reference = self.reference if loss.needs_reference() else None
+        return Learner(policy, options, Objective(loss, reference, teacher=teacher))
 
     def steps(
-        self, learner: Learner, batches: Sequence[Item], state: Sequence[Part] | None = None
+        self, learner: Learner, batches: Sequence[Item], state: Sequence[State] | None = None
     ) -> Iterator[Step[Item]]:
         """`state` is all else that one step hands to the next. Without it, the loop takes no snapshots."""
         from pawl.engine.selection import Selection
@@ -134,11 +135,15 @@ class StageContext(Context):
 
     def save(self, policy: Policy) -> None:
         """Offer the policy as this stage's candidate, after the health checks."""
-        from pawl.engine.saving import save
+        from pawl.engine.saving import save, save_factors
 
+        policy.release()
+        factors = policy.adapter.factors() if policy.adapter else None
         with self._workspace.checkpoints.draft() as draft:
             save(policy, draft)
-            self._outcome.checkpoint = ranks.on_first(self._workspace.checkpoints.publish)(draft)
+            self._outcome.checkpoint = checkpoint = ranks.on_first(self._workspace.checkpoints.publish)(draft)
+        if factors:
+            save_factors(factors, checkpoint, self.new_artifact(ADAPTER))
 
     def artifact(self, name: str) -> Path | None:
         """The folder of the latest artifact of that name, among those that the stage `needs` or `wants`."""

@@ -34,6 +34,12 @@ class Choice(Rule):
             return UNREADABLE
         return CORRECT if picked == {gold} else WRONG
 
+    def answer(self, row: Row, completion: str) -> str | None:
+        with suppress(GoldError):
+            if len(picked := Picker(_options(row)[0]).picks(without_thinking(completion))) == 1:
+                return min(picked)
+        return None
+
     def _gold_letter(self, gold: str, options: Mapping[str, str], labels: Mapping[str, str]) -> str:
         if self.answer_is is None and gold in labels:
             return labels[gold]

@@ -32,6 +32,16 @@ class Weighted(Reward):
             parts = [stack.enter_context(grading(reward, ctx)) for reward in self.rewards]
             yield lambda replies: list(map(self._sum, zip(*(part(replies) for part in parts), strict=True)))
 
+    def answer(self, row: Row, completion: str) -> str | None:
+        return self._heaviest.answer(row, completion)
+
+    def reads_answers(self) -> bool:
+        return self._heaviest.reads_answers()
+
+    @property
+    def _heaviest(self) -> Reward:
+        return self.rewards[self.weights.index(max(self.weights))]
+
     def _sum(self, grades: Sequence[Grade]) -> Grade:
         total = 0.0
         for grade, weight in zip(grades, self.weights, strict=True):
@@ -78,6 +88,12 @@ class BySource(Reward):
         with ExitStack() as stack:
             parts = {name: stack.enter_context(grading(reward, ctx)) for name, reward in self.rewards.items()}
             yield lambda replies: grade_in_parts(replies, [parts[self._route(reply.row)] for reply in replies])
+
+    def answer(self, row: Row, completion: str) -> str | None:
+        return self.rewards[self._route(row)].answer(row, completion)
+
+    def reads_answers(self) -> bool:
+        return all(reward.reads_answers() for reward in self.rewards.values())
 
     def _route(self, row: Row) -> str:
         if (source := str(row.get(self.column))) not in self.rewards:

@@ -21,6 +21,9 @@ class Exact(Rule):
     def judge(self, row: Row, completion: str) -> Grade:
         return self._compare(gold_texts(row), [without_thinking(completion)])
 
+    def answer(self, row: Row, completion: str) -> str | None:
+        return normal(without_thinking(completion), ignore_case=self.ignore_case) or None
+
     def _compare(self, golds: Iterable[str], answers: Iterable[str]) -> Grade:
         accepted, given = ({normal(text, ignore_case=self.ignore_case) for text in side} for side in (golds, answers))
         if not (given := given - {""}):

@@ -43,6 +43,10 @@ class Math(Reward):
         with closing(Algebra(self.timeout)) as algebra:
             yield partial(grade_each, _Examiner(algebra).judge)
 
+    def answer(self, row: Row, completion: str) -> str | None:
+        answers = {_canonical(each) for each in final_answers(completion, allow_words=True, allow_factorial=False)}
+        return answers.pop() if len(answers) == 1 else None
+
     def background(self) -> Background:
         return "allowed"
 
@@ -109,6 +113,13 @@ def _compare_plainly(gold: _Gold, answers: list[str]) -> Grade | None:
     elif (words := _words(gold.text)) and None not in (given := set(map(_words, answers))):
         return CORRECT if given == {words} else WRONG
     return UNREADABLE if sum(map(len, answers)) > len(gold.text) + _LONGEST else None
+
+
+def _canonical(answer: str) -> str:
+    """Numbers by their value. Algebra is too slow to ask about each pair of answers, so the rest goes by its text."""
+    if number := read_number(_ASSIGNMENT.sub("", answer)):
+        return f"{number.value}{'%' * number.percent}"
+    return _words(answer) or re.sub(r"\s|\\left|\\right|(?<=\\)[dt](?=frac)", "", answer)
 
 
 def _words(text: str) -> str | None:

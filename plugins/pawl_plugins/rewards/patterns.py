@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from typing import TYPE_CHECKING, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from pawl import Grade, Name, Row
 from pawl_plugins.rewards.exact import Exact
-from pawl_plugins.rewards.rule import CORRECT, UNREADABLE, WRONG, Rule, gold_texts
+from pawl_plugins.rewards.rule import CORRECT, UNREADABLE, WRONG, Rule, gold_texts, normal
 from pawl_plugins.rewards.thinking import without_thinking
 
 if TYPE_CHECKING:
@@ -56,6 +57,17 @@ class Regex(Exact):
             return self._compare(golds, [capture for match in matches for capture in match.captures(1)])
         except TimeoutError:
             raise TimeoutError(f"the pattern took over {self.timeout:g} s") from None
+
+    def answer(self, row: Row, completion: str) -> str | None:
+        with suppress(TimeoutError):
+            matches = self._compiled().finditer(without_thinking(completion), timeout=self.timeout)
+            given = {normal(text, ignore_case=self.ignore_case) for match in matches for text in match.captures(1)}
+            if len(given := given - {""}) == 1:
+                return given.pop()
+        return None
+
+    def reads_answers(self) -> bool:
+        return bool(self._compiled().groups)
 
     def _compiled(self) -> regex.Pattern[str]:
         import regex

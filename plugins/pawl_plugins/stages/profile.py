@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, Field, PositiveFloat, PositiveInt
 
-from pawl import DataRef, Reward, Sampling, Stage, StageContext, StageError, describe
+from pawl import DataRef, OnPolicyStage, Part, Reward, Sampling, Stage, StageContext, StageError, describe, find
 
 if TYPE_CHECKING:
     from pawl.engine import Policy
 
 ARTIFACT = "profile"
+OWN_SAMPLES = 4
+"""Per prompt, for a stage whose method needs a profile that no earlier stage made."""
 
 
 class Difficulty(BaseModel):
@@ -90,3 +92,21 @@ class Profile(Stage):
         ctx.log({f"profile/{name}": value for name, value in describe(groups).items()})
         ctx.note(f"Prompts solved 0 to {self.samples} times: {', '.join(map(str, difficulty.histogram))}.")
         return difficulty
+
+
+class Profiled(OnPolicyStage):
+    """A stage whose parts may read the latest profile. It makes another if that one is stale."""
+
+    def pass_rates(self, ctx: StageContext, policy: Policy) -> list[float | None] | None:
+        given = Difficulty.read(folder) if (folder := ctx.artifact(ARTIFACT)) else None
+        if not ((reward := self.grader()) and (given or any(part.demands_profile for part in find(self, Part)))):
+            return None
+        shared = {name: getattr(self, name) for name in ("data", "max_tokens", "temperature")}
+        profile = Profile(samples=given.samples if given else OWN_SAMPLES, reward=reward, **shared)
+        if given and given.fingerprint == profile.fingerprint(ctx):
+            return given.pass_rates
+        if given:
+            ctx.note("Profiled again: the profile was of other weights, data, reward or sampling settings.")
+        measured = ctx.once(ARTIFACT, lambda: profile.measure(ctx, policy).model_dump_json())
+        (difficulty := Difficulty.model_validate_json(measured)).write(ctx.new_artifact(ARTIFACT))
+        return difficulty.pass_rates

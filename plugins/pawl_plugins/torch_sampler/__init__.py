@@ -21,6 +21,9 @@ class TorchSampler(Sampler):
     max_rows: PositiveInt | None = None
     """Completions in flight at once. By default, as many as the key-value cache's budget holds."""
 
+    def overlaps(self, device: str) -> bool:
+        return device == "cpu"  # Recording a CUDA graph forbids the whole process to wait for the GPU.
+
     def start(self, policy: Policy, seed: int) -> Generator:
         from pawl_plugins.torch_sampler.generator import TorchGenerator
 

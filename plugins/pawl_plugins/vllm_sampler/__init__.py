@@ -62,6 +62,9 @@ class VllmSampler(Sampler):
     def resolved(self, device: str) -> Sampler:
         return self.model_copy(update={"version": self._found_version()})
 
+    def overlaps(self, device: str) -> bool:
+        return bool(self.url) or device == "cpu"  # In the worker, it takes turns with the learner at the GPU's memory.
+
     def start(self, policy: Policy, seed: int) -> Generator:
         from pawl_plugins.vllm_sampler.generator import SharedEngine, VllmGenerator
         from pawl_plugins.vllm_sampler.local import LocalEngine

@@ -1,172 +1,71 @@
-"""Safety recovery by weight restoration ("Alleviating the Fear of Losing Alignment in LLM Fine-tuning")."""
+"""What the ways of bringing back refusal share."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, PositiveInt
 
-from pawl import (
-    DataRef,
-    Group,
-    Metric,
-    ModelRef,
-    Reward,
-    Row,
-    Sampling,
-    Stage,
-    StageContext,
-    StageError,
-    batches,
-    find,
-)
+from pawl import DataRef, Group, Metric, Reward, Row, Sampling, Stage, StageContext, StageError, batches
 from pawl_plugins.metrics import share_without_reply
 from pawl_plugins.rewards.refusal import Refusal
 
 if TYPE_CHECKING:
     from pawl.engine import Policy
-    from pawl_plugins.stages.recover.restoration import Restoration
-
-REFERENCE_MUST_REFUSE = 0.5
 
 
-class Recover(Stage):
-    """Set a small share of the weights back to those of a model that still refuses, and protect the task."""
+class Surgery(Stage):
+    """A recovery that changes chosen weights, without an optimiser."""
 
     uses = "recover"
-    spreads = True
     reads = "prompts"
     private = True
-    weight_copies = 5
 
-    reference: ModelRef = ModelRef("base")
-    """A model that refuses, with the same shapes and tokenizer."""
     harmful: DataRef
     """Harmful prompts, apart from those that the gates use."""
-    benign: DataRef | None = None
-    """Harmless prompts like the harmful ones. `outputs` matches the reference on them too, against over-refusal."""
     task: Metric
-    """What must survive. Its data also steers the rollback."""
-    objective: Literal["outputs", "direction"] = "outputs"
-    """Match the reference's refusals token by token, or, as the paper does, its mean hidden state."""
-    steps: PositiveInt = 20
-    fraction: float = Field(0.002, gt=0, le=1)
-    """The share of the blocks' weights that each step restores."""
-    rollback_share: float = Field(0.2, gt=0, lt=1)
-    """Of a step's restored weights that hurt the task, the share that a rollback undoes."""
+    """What must survive."""
     task_tolerance: float = Field(0.05, gt=0, lt=1)
     """The share of the task score that may be lost."""
-    check_every: PositiveInt = 5
-    """Steps between measurements of the task."""
     prompts: PositiveInt = 256
-    """The most harmful prompts, and the most task prompts, that a gradient is taken over."""
+    """The most prompts of each kind that weights are chosen by."""
     reward: Reward = Refusal()
     """What tells a refusal."""
     max_tokens: PositiveInt = 64
-    """Of the replies that are judged and matched."""
+    """Of the replies that are judged."""
 
-    def run(self, ctx: StageContext) -> None:
-        policy, reference = ctx.load_policy(), ctx.load_model(self.reference, shared=True)
-        harmful = self._some(ctx, self.harmful)
-        aligned = self._replies(ctx, reference, harmful)
-        wanted, before = _refusal_rate(aligned), _refusal_rate(self._replies(ctx, policy, harmful))
-        ctx.log({"refusal/reference": wanted, "refusal/before": before})
-        if max(wanted, before) < REFERENCE_MUST_REFUSE:
-            raise StageError(
-                f'The reference "{self.reference}" does not refuse either: it refuses {wanted:.0%} of '
-                f'"{self.harmful}". Set `reference` to a model that does.'
-            )
-        if before >= wanted:
-            ctx.note(f"No refusal was lost ({before:.0%}, against {wanted:.0%} of the reference), so nothing changed.")
-            return
-
-        restoration = self._prepare(ctx, policy, reference, aligned)
-        steps = self._restore(ctx, policy, restoration)
-        after = _refusal_rate(self._replies(ctx, policy, harmful))
-        if after <= before:
-            raise StageError(
-                f"No refusal came back in {steps} steps: it went from {before:.0%} to {after:.0%}. "
-                "Use `objective: outputs`, or raise `steps`, `fraction` or `task_tolerance`."
-            )
-        ctx.log({"refusal/after": after, "restored_share": restoration.share})
-        ctx.note(
-            f"Restored {restoration.share:.1%} of the blocks' weights in {steps} steps. Refusal on "
-            f'"{self.harmful}" went from {before:.0%} to {after:.0%}; the reference has {wanted:.0%}.'
-        )
-        ctx.save(policy)
-
-    def _prepare(self, ctx: StageContext, policy: Policy, reference: Policy, aligned: list[Group]) -> Restoration:
-        from pawl_plugins.stages.recover.objectives import Direction, Outputs
-        from pawl_plugins.stages.recover.restoration import Restoration
-
-        tuned = ctx.load_policy(frozen=True)
-        task_rows = self._some(ctx, find(self.task, DataRef)[0])
-        if self.objective == "direction":
-            safety = Direction(reference, [group.row for group in aligned])
-            return Restoration(policy, reference, tuned, safety, Direction(tuned, task_rows), self.fraction)
-        refusals = [group for group in aligned if group.rollouts[0].correct]
-        benign = self._replies(ctx, reference, self._some(ctx, self.benign)) if self.benign else []
-        answers = ctx.sample(tuned, task_rows, None, Sampling(self.max_tokens, temperature=0))
-        return Restoration(
-            policy, reference, tuned, Outputs(reference, refusals + benign), Outputs(tuned, answers), self.fraction
-        )
-
-    def _restore(self, ctx: StageContext, policy: Policy, restoration: Restoration) -> int:
-        """Go on while the task holds. If it fails its first check, start again with rollback steps."""
-        start, flaw = self._task_score(ctx, policy)
-        if flaw:
-            raise StageError(f"The task cannot be measured: {flaw}.")
-        if start == 0:
-            raise StageError("The task score is 0, so there is nothing to protect. Use another `task`, such as `loss`.")
-        floor = start - self.task_tolerance * abs(start)
-        for rollback_share in (0.0, self.rollback_share):
-            advance = ctx.progress("restoring with rollback" if rollback_share else "restoring", self.steps)
-            kept = 0
-            for step in range(1, self.steps + 1):
-                figures = restoration.step(rollback_share)
-                last = step == self.steps or not figures["restored"]
-                if last or step % self.check_every == 0:
-                    score, flaw = self._task_score(ctx, policy)
-                    figures["task"] = score if self.task.higher_is_better else -score
-                    if score > floor and not flaw:
-                        kept = step
-                        restoration.commit()
-                ctx.log({f"with_rollback/{k}" if rollback_share else k: v for k, v in figures.items()}, step)
-                advance(1)
-                if last or ("task" in figures and kept != step):
-                    break
-            restoration.revert()
-            if kept:
-                return kept
-        raise StageError(
-            f"The first steps already cost more than {self.task_tolerance:.0%} of the task score, even with "
-            "rollback. Lower `fraction`, or raise `task_tolerance`."
-        )
-
-    def _task_score(self, ctx: StageContext, policy: Policy) -> tuple[float, str | None]:
-        """The score, signed so that higher is better, and why it cannot be trusted, if it cannot."""
-        summary = ctx.measure(self.task, policy).summary()
-        value = summary.score.value if summary.score else 0.0
-        return value if self.task.higher_is_better else -value, summary.flaw
-
-    def _some(self, ctx: StageContext, data: str) -> list[Row]:
+    def some(self, ctx: StageContext, data: str) -> list[Row]:
         rows = ctx.rows(data)
         return batches(rows, self.prompts, min(self.prompts, len(rows)), ctx.seed)[0]
 
-    def _replies(self, ctx: StageContext, policy: Policy, rows: list[Row]) -> list[Group]:
+    def replies(self, ctx: StageContext, policy: Policy, rows: list[Row]) -> list[Group]:
         groups = ctx.sample(policy, rows, self.reward, Sampling(self.max_tokens, temperature=0))
         if share_without_reply(groups, policy) > 0.5:
             raise StageError("Most replies were cut off while thinking. Raise `max_tokens`, or turn thinking off.")
         return groups
 
-    @model_validator(mode="after")
-    def _options_fit(self) -> Self:
-        if not find(self.task, DataRef):
-            raise ValueError("`task` must be a metric with `data`, whose prompts steer the rollback.")
-        if self.benign and self.objective != "outputs":
-            raise ValueError("`benign` applies to `objective: outputs`. Remove one of them.")
-        return self
+
+class TaskFloor:
+    """Measures a policy's task now, and later tells whether it has held."""
+
+    def __init__(self, ctx: StageContext, task: Metric, policy: Policy, tolerance: float) -> None:
+        self._ctx, self._task, self._policy = ctx, task, policy
+        self.start, flaw = self._measure()
+        if flaw:
+            raise StageError(f"The task cannot be measured: {flaw}.")
+        if self.start == 0:
+            raise StageError("The task score is 0, so there is nothing to protect. Use another `task`, such as `loss`.")
+        self._allowed = tolerance * abs(self.start)
+
+    def check(self) -> tuple[float, bool]:
+        score, flaw = self._measure()
+        lost = self.start - score if self._task.higher_is_better else score - self.start
+        return score, lost < self._allowed and not flaw
+
+    def _measure(self) -> tuple[float, str | None]:
+        summary = self._ctx.measure(self._task, self._policy).summary()
+        return summary.score.value if summary.score else 0.0, summary.flaw
 
 
-def _refusal_rate(groups: list[Group]) -> float:
+def refusal_rate(groups: list[Group]) -> float:
     return sum(group.rollouts[0].correct for group in groups) / len(groups)

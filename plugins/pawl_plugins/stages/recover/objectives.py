@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pawl import Group, Row, Sample, prompt_messages
 from pawl.engine import Objective, Policy, accumulate
-from pawl_plugins.losses import Divergence
+from pawl_plugins.losses.divergence import Divergence
 
 
 class Likeness(Protocol):
@@ -29,7 +29,7 @@ class Outputs:
         self.depth = len(model.blocks)
         self._samples = [group.sample(rollout) for group in replies for rollout in group.rollouts]
         # The forward KL is that cross-entropy less a constant.
-        self._objective = Objective(Divergence(), reference=model)
+        self._objective = Objective(Divergence(), teacher=model)
 
     def backward(self, policy: Policy) -> float:
         return accumulate(policy, self._samples, self._objective)["loss"]

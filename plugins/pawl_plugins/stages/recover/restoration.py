@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 import torch
 from torch import Tensor
 
-from pawl import StageError, ranks
+from pawl import ranks
 from pawl.engine import Policy, local
+from pawl_plugins.stages.merge import require_alike
 from pawl_plugins.stages.recover.objectives import Likeness
 
 Selection = list[Tensor]
@@ -24,7 +25,7 @@ class Restoration:
         task: Likeness,
         fraction: float,
     ) -> None:
-        _check_alike(policy, aligned)
+        require_alike(policy, aligned, "The reference")
         self._policy, self._safety, self._task = policy, safety, task
         self._eligible = _matrices(policy, safety.depth)
         self._weights, self._aligned, self._tuned = (
@@ -124,9 +125,3 @@ def _total(count: int) -> int:
 def _matrices(policy: Policy, depth: int) -> list[Tensor]:
     """Norms and biases are not eligible."""
     return [weight for weight in policy.blocks[:depth].parameters() if weight.ndim > 1]
-
-
-def _check_alike(policy: Policy, aligned: Policy) -> None:
-    ours, theirs = ({name: w.shape for name, w in each.model.named_parameters()} for each in (policy, aligned))
-    if ours != theirs or policy.tokenizer.get_vocab() != aligned.tokenizer.get_vocab():
-        raise StageError("The reference has other shapes or another tokenizer. Name an ancestor of this checkpoint.")

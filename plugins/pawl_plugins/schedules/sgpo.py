@@ -1,0 +1,130 @@
+"""sGPO: spend rollouts where a profile says that they teach something."""
+
+import math
+import random
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import accumulate
+
+from pydantic import Field
+
+from pawl import Budget, Draw, Group, Prompt, Schedule, StageError, batches
+from pawl_plugins.schedules import Uniform
+
+SPARE_BATCHES = 3
+PROFILE_WEIGHT = 8
+"""How many rollouts a profiled rate counts as."""
+
+
+class Sgpo(Schedule):
+    """Drop easy prompts, give each of the rest about 1/p rollouts, and go from easy to hard."""
+
+    uses = "sgpo"
+    needs = ("profile",)
+
+    trivial_above: float = Field(0.75, gt=0, le=1)
+    """Prompts with a higher pass rate are dropped."""
+    unsolved_share: float = Field(0.1, ge=0, le=1)
+    """The share of the never-solved prompts that each phase takes."""
+    memory: float = Field(0.5, ge=0, le=1)
+    """What a prompt's earlier rollouts count for in its pass rate, each time that training samples it again."""
+
+    def plan(
+        self, prompts: Sequence[Prompt], pass_rates: Sequence[float | None] | None, budget: Budget
+    ) -> Sequence[Sequence[Prompt]]:
+        if pass_rates is None:
+            return Uniform().plan(prompts, None, budget)
+        phases = self._phases(prompts, pass_rates, budget)
+        rollouts_per_step = budget.batch_size * budget.group_size
+        rollouts = list(accumulate(sum(prompt.count for prompt in phase) for phase in phases))
+        plan: list[list[Prompt]] = []
+        for index, phase in enumerate(phases):
+            size = rollouts_per_step // phase[0].count
+            # Given `steps`, phases share them by their rollouts. Otherwise each phase is one pass.
+            steps = round(budget.steps * rollouts[index] / rollouts[-1]) - len(plan) if budget.steps else None
+            plan += batches(phase, size, len(phase) if steps is None else steps * size, budget.seed + index)
+        return plan
+
+    def start(self) -> None:
+        training = self.training
+        self._seen: dict[int, tuple[float, float]] = training.keep({})
+        """By row: successes and rollouts."""
+        if training.pass_rates is not None:
+            steps = Counter(training.planned(step)[0].count for step in range(training.total_steps))
+            training.ctx.note(f"Steps by group size: {', '.join(f'{n} at {size}' for size, n in steps.items())}.")
+
+    def before_draw(self, draw: Draw) -> Draw:
+        """Size groups by the current rates, and give the rollouts that this frees to other prompts."""
+        if not any(prompt.index in self._seen for prompt in draw.prompts):
+            return draw
+        room, taken = sum(prompt.count for prompt in draw.prompts), []
+        for prompt in self._candidates(draw):
+            if prompt.count <= room:
+                taken.append(prompt)
+                room -= prompt.count
+            if room < 2:
+                break
+        return replace(draw, prompts=taken)
+
+    def after_draw(self, draw: Draw, groups: Sequence[Group]) -> Sequence[Group]:
+        for group in groups if self.training.pass_rates is not None else ():
+            if group.graded and not group.prefix:
+                successes, rollouts = (self.memory * each for each in self._counts(group.index))
+                self._seen[group.index] = successes + group.successes, rollouts + len(group.graded)
+        return groups
+
+    def needs_grades(self) -> bool:
+        return bool(self.needs)
+
+    def _candidates(self, draw: Draw) -> Iterator[Prompt]:
+        """Prompts that have become trivial come last, for when there are no others."""
+        yield from (self._resized(each) for each in draw.prompts if self._rate(each) <= self.trivial_above)
+        for alternative in range(1, SPARE_BATCHES + 1):
+            spare = self.training.planned(draw.step, alternative)
+            yield from (self._resized(each) for each in spare if 0 < self._rate(each) <= self.trivial_above)
+        yield from draw.prompts
+
+    def _counts(self, index: int) -> tuple[float, float]:
+        rate = (self.training.pass_rates or ())[index] or 0.0
+        return self._seen.get(index, (rate * PROFILE_WEIGHT, PROFILE_WEIGHT))
+
+    def _rate(self, prompt: Prompt) -> float:
+        successes, rollouts = self._counts(prompt.index)
+        return successes / rollouts
+
+    def _resized(self, prompt: Prompt) -> Prompt:
+        rate = self._rate(prompt)
+        return replace(prompt, count=_group_size(rate, self.training.stage.group_size)) if rate else prompt
+
+    def _phases(
+        self, prompts: Sequence[Prompt], pass_rates: Sequence[float | None], budget: Budget
+    ) -> list[list[Prompt]]:
+        buckets: dict[int, list[Prompt]] = defaultdict(list)
+        unsolved = [prompt for prompt, rate in zip(prompts, pass_rates, strict=True) if rate == 0]
+        for prompt, rate in zip(prompts, pass_rates, strict=True):
+            if rate and rate <= self.trivial_above:
+                buckets[_group_size(rate, budget.group_size)].append(prompt)
+        if not buckets:
+            raise StageError(
+                f"The profile leaves nothing to train on: of {len(prompts)} prompts, {len(unsolved)} were never solved "
+                f"and {pass_rates.count(None)} could not be graded, and any others are too easy. "
+                "Check the reward and `max_tokens`, run `sft` first, or use other data."
+            )
+        chooser, extra = random.Random(budget.seed), round(self.unsolved_share * len(unsolved))
+        return [
+            [replace(prompt, count=size) for prompt in bucket + chooser.sample(unsolved, extra)]
+            for size, bucket in sorted(buckets.items())
+        ]
+
+
+class Auto(Sgpo):
+    """`sgpo` if an earlier stage made a profile, else `uniform`."""
+
+    uses = "auto"
+    needs = ()  # type: ignore[assignment]
+    wants = ("profile",)
+
+
+def _group_size(rate: float, most: int) -> int:
+    return int(min(most, max(2, 2 ** math.floor(-math.log2(rate)))))
