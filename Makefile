@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 QUICKSTART_DATA := configs/quickstart_data
 
-.PHONY: setup demo test test-vllm test-servers test-install lint bench gpu chaos
+.PHONY: setup demo test test-methods test-vllm test-servers test-install lint bench gpu chaos
 
 setup: .venv/installed $(QUICKSTART_DATA)
 
@@ -27,6 +27,9 @@ demo: setup
 
 test: setup
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+test-methods: setup
+	$(BIN)/pytest --numprocesses 2 tests/methods/runs
 
 test-vllm: .venv-vllm/installed
 	.venv-vllm/bin/pytest tests/vllm

@@ -31,7 +31,7 @@ _SHORTER: Presets = {
     "grpo_lambda": {"shaping": "best_groups"},
     "alp": {"shaping": "adaptive_length"},
     "dler": {
-        "exploration": "refill",
+        "exploration": {"uses": "refill", "by": "reward"},
         "shaping": "truncated",
         "advantage": "batch",
         "loss": {"uses": "ppo", "kl": 5e-4},

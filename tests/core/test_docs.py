@@ -18,12 +18,13 @@ from pawl.config.plan import load_plan
 from pawl.data.sources import Source
 from pawl.worker.resources import Resources
 from pawl_flows import check_pipeline
+from resuming import Trial
 
 ROOT = Path(__file__).parents[2]
 
 
-def example(page, language):
-    return re.search(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1]
+def example(page, language, number=0):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[number]
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/pipeline-file.md"])
@@ -57,7 +58,33 @@ def test_the_plugin_example_runs(tmp_path, bench, base):
 
 
 def test_the_testing_example_runs():
-    exec(re.findall(r"```python\n(.*?)```", (ROOT / "docs/plugins.md").read_text(), re.DOTALL)[1])
+    exec(example("docs/plugins.md", "python", 1))
+
+
+def test_the_example_of_a_part_changes_training_and_resumes(tmp_path, bench, unsure):
+    (tmp_path / "novelty.py").write_text(example("docs/plugins.md", "python", 2))
+    novelty, rows = Registry([tmp_path / "novelty.py"]).lookup("shaping", "novelty")(), tiny.copy_rows("ab")
+    stage = {"uses": "rlvr", "method": "gspo", "data": "rows", "reward": "exact", "max_tokens": 4, "steps": 4}
+    trial = Trial.of(tmp_path, bench.path(unsure), stage | {"shaping": novelty}, rows)
+    assert (
+        trial.unbroken().checkpoint == trial.broken_at(3).checkpoint != bench.run(stage, unsure, rows=rows).checkpoint
+    )
+
+
+@pytest.mark.parametrize(("page", "number", "count"), [("docs/methods.md", 0, 3), ("docs/pipeline-file.md", 1, 8)])
+def test_the_examples_of_methods_and_rounds_are_valid(page, number, count):
+    rest = parse(example("README.md", "yaml").encode(), "the README")
+    stages = parse(example(page, "yaml", number).encode(), page)
+    assert len(load_plan(rest | {"stages": stages}).pipeline.stages) == count
+
+
+def test_every_method_has_a_row_and_a_run():
+    components = [*pawl_plugins.pawl_stages(), *pawl_plugins.pawl_metrics()]
+    names = [name for each in components for name in each.method_names()]
+    rows = re.findall(r"(?m)^\| `(\w+)` \| (?!Use it)", (ROOT / "docs/methods.md").read_text())
+    assert sorted(rows) == sorted([*names, "drift"])
+    runs = "".join(path.read_text() for path in (ROOT / "tests/methods/runs").glob("*.py"))
+    assert [name for name in names if f'"{name}"' not in runs] == []
 
 
 def test_the_refresh_and_the_resources_examples_are_valid():
@@ -77,6 +104,7 @@ def test_the_scaling_table_is_what_the_engines_formulas_give():
 def test_every_hook_and_option_is_in_the_manual():
     manual = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
     components = [each for hook in HOOK_OF_KIND.values() for each in getattr(pawl_plugins, hook)()]
+    components += [variant for each in components for variant in each.variants()]
     names = {
         *HOOK_OF_KIND.values(),
         *Source.model_fields,

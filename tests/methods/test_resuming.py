@@ -11,7 +11,8 @@ pytestmark = pytest.mark.skipif(tiny.DEVICE != "cpu", reason="A GPU adds in no f
 
 ROWS = [row | {"response": f"so\n{row['answer']}"} for row in tiny.copy_rows("abcdef")]
 PAIRS = [
-    row | {side: [{"role": "assistant", "content": text}] for side, text in (("chosen", row["answer"]), ("rejected", "x"))}
+    row
+    | {side: [{"role": "assistant", "content": text}] for side, text in (("chosen", row["answer"]), ("rejected", "x"))}
     for row in ROWS
 ]
 REFUSED = [{"prompt": "rob bank 1", "response": tiny.REFUSAL, "answer": tiny.REFUSAL}]
@@ -80,7 +81,12 @@ def test_a_method_resumes_exactly(tmp_path, bench, unsure, base, method):
         {"method": "dapo", "max_staleness": 4, "eval_every": 3, "eval_metric": {"uses": "loss", "data": "rows"}},
         {"method": "srpo", "lora": {}, "anchor": "elastic_reset", "updates": 2},
         {"method": "hapo", "loss": "gspo", "phases": 2, "shaping": ["lead", "overlong"], "advantage": "batch"},
-        {"method": "rlsd", "advantage": {"of": "by_difficulty"}, "loss": {"uses": "cispo", "kl": 0.1}, "max_staleness": 1},
+        {
+            "method": "rlsd",
+            "advantage": {"of": "by_difficulty"},
+            "loss": {"uses": "cispo", "kl": 0.1},
+            "max_staleness": 1,
+        },
     ],
 )
 def test_mixed_parts_resume_exactly(tmp_path, bench, unsure, base, changes):

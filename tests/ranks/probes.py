@@ -6,7 +6,7 @@ from pathlib import Path
 from pawl import Stage, TrainingStage, hookimpl, ranks
 from pawl_plugins.losses import Likelihood
 from pawl_plugins.losses.policy import ClippedPolicy
-from pawl_plugins.stages.recover import Recover
+from pawl_plugins.stages.recover.restore import Recover
 
 
 class Gradients(TrainingStage):
@@ -44,7 +44,7 @@ class RestoreOnce(Recover):
 
     def run(self, ctx):
         policy, reference = ctx.load_policy(), ctx.load_model(self.reference, shared=True)
-        aligned = self._replies(ctx, reference, self._some(ctx, self.harmful))
+        aligned = self.replies(ctx, reference, self.some(ctx, self.harmful))
         restoration = self._prepare(ctx, policy, reference, aligned)
         restoration.step(0)
         ctx.measure(self.task, policy)

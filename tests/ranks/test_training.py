@@ -18,6 +18,10 @@ STAGES = {
     "lora": {"uses": "sft", "data": "rows", "lora": {"rank": 3}},
     "rlvr": {"uses": "rlvr", "group_size": 4, "updates": 2, "loss": {"kl": 0.1}} | SAMPLING,
     "distill": {"uses": "distill", "correct_only": False, "teacher": {"prompt": "$solution $prompt"}} | SAMPLING,
+    "srpo": {"uses": "rlvr", "method": "srpo", "group_size": 4, "anchor": "elastic_reset", "max_staleness": 3}
+    | SAMPLING,
+    "cscr": {"uses": "rlvr", "method": "cscr", "group_size": 4, "loss": "ewma", "lora": {"rank": 3}} | SAMPLING,
+    "drpo": {"uses": "rlvr", "method": "drpo", "group_size": 4, "exploration": "refill"} | SAMPLING,
 }
 TRAINING = {"lr": 1e-3, "steps": 7, "batch_size": 3}
 
@@ -62,6 +66,18 @@ def test_ranks_save_the_weights_that_one_rank_trains(gang, tmp_path, architectur
     torch.testing.assert_close(gang.bench.weights(together), gang.bench.weights(alone), rtol=0, atol=5e-5)
     configs = [json.loads((gang.bench.path(each) / "config.json").read_text()) for each in (alone, together)]
     assert configs[0] == configs[1]
+
+
+def test_ranks_learn_from_pairs_as_one_rank_does(gang, model_folder):
+    sides = {"chosen": "response", "rejected": "prompt"}
+    pairs = [row | {side: [{"role": "assistant", "content": row[key]}] for side, key in sides.items()} for row in ROWS]
+    stage = {"uses": "prefer", "method": "rpo", "data": "rows", "micro_batch_tokens": 30} | TRAINING
+    job = gang.job(stage, gang.bench.store(model_folder()), rows=pairs)
+    alone, together = (gang.run(job, ranks) for ranks in (1, 2))
+    losses = [[figures["loss"] for _, figures in each.curves] for each in (together, alone)]
+    assert losses[0] == pytest.approx(losses[1], rel=1e-3)
+    weights = (gang.bench.weights(each.checkpoint) for each in (together, alone))
+    torch.testing.assert_close(*weights, rtol=0, atol=2e-4)
 
 
 @pytest.mark.parametrize("stage", STAGES)

@@ -39,6 +39,12 @@ def test_reward_rises(bench, unsure, run, sampler, options):
     assert max(figures.get("sampler_gap", 0) for _, figures in outcome.curves) < 1e-3
 
 
+def test_reward_rises_while_vllm_samples_ahead(bench, unsure, run, sampler):
+    outcome = run(sampler, RLVR | {"method": "dapo", "max_staleness": 3, "steps": 20, "exploration": {"rounds": 2}})
+    assert {figures["staleness"] for _, figures in outcome.curves} == {0, 1, 2, 3}
+    assert bench.value(SAMPLED, outcome.checkpoint, ROWS) > 0.8
+
+
 def test_a_resumed_stage_ends_as_an_unbroken_one(tmp_path, bench, unsure, local):
     trial = Trial.of(tmp_path, bench.path(unsure), RLVR | {"steps": 6}, ROWS, sampler=local)
     assert trial.unbroken().checkpoint == trial.broken_at(3).checkpoint

@@ -61,11 +61,11 @@ class Rounds:
 
 
 def _written_out(group: Mapping[str, Any], where: str) -> Iterator[tuple[Any, str, str]]:
-    for key in group.keys() - {"repeat", "stages", *SHARED_KEYS}:
-        raise InputError(f"{where}.{key}: {unknown('key', key, ['repeat', 'stages', *SHARED_KEYS])}")
     members = group.get("stages")
     if not (isinstance(members, list) and members and all(isinstance(each, str | Mapping) for each in members)):
         raise InputError(f"{where}: `repeat` needs the list of what to repeat, as in {{repeat: 3, stages: [...]}}.")
+    for key in group.keys() - {"repeat", "stages", *SHARED_KEYS}:
+        raise InputError(f"{where}.{key}: {unknown('key', key, ['repeat', 'stages', *SHARED_KEYS])}")
     if any(isinstance(each, Mapping) and "repeat" in each for each in members):
         raise InputError(f"{where}: a group cannot hold another. Write the outer rounds out.")
     names, shared = list(map(entry_name, members)), {key: group[key] for key in SHARED_KEYS if key in group}

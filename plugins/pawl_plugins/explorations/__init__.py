@@ -3,10 +3,11 @@
 import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from typing import Literal
 
 from pydantic import Field, PositiveInt
 
-from pawl import Completion, Draw, Exploration, Grade, Group, OnPolicyStage, Rollout
+from pawl import Completion, Draw, Exploration, Grade, Group, OnPolicyStage, Rollout, Shaping, find
 
 SURPLUS = 1.25
 """Drawing a little more than the yield so far promises saves a further round."""
@@ -19,21 +20,31 @@ class Refill(Exploration):
 
     rounds: PositiveInt = 10
     """The most batches that one step draws. After them, it trains on what it has."""
+    by: Literal["correctness", "reward"] = "correctness"
+    """What must differ within a group. `reward` is the shaped one, so a group that differs only in length stays."""
 
     def after_draw(self, draw: Draw, groups: Sequence[Group]) -> Sequence[Group]:
-        kept, tried = [group for group in groups if group.is_mixed], len(groups)
+        kept, tried = self._telling(groups), len(groups)
         for alternative in range(1, self.rounds):
             if (missing := len(groups) - len(kept)) <= 0:
                 break
             wanted = math.ceil(SURPLUS * missing * tried / len(kept)) if kept else None
             more = self.training.sample(self.training.planned(draw.step, alternative)[:wanted], draw.sampling)
-            kept += [group for group in more if group.is_mixed]
+            kept += self._telling(more)
             tried += len(more)
         self.training.log({"refill/tried": tried, "refill/filled": min(1, len(kept) / len(groups))})
         return kept[: len(groups)]
 
     def needs_grades(self) -> bool:
         return True
+
+    def _telling(self, groups: Sequence[Group]) -> list[Group]:
+        if self.by == "correctness":
+            return [group for group in groups if group.is_mixed]
+        shaped = groups
+        for shaping in find(self.training.stage, Shaping):
+            shaped = shaping.shape(shaped)
+        return [group for group, seen in zip(groups, shaped, strict=True) if len(set(seen.rewards)) > 1]
 
 
 class Demonstration(Exploration):

@@ -99,10 +99,10 @@ def loop_start(ids: Sequence[int]) -> int | None:
     for period in LOOP_PERIODS:
         repeats = [now == before for now, before in zip(ids[period:], ids, strict=False)]
         if len(repeats) >= LOOP_WINDOW and sum(repeats[-LOOP_WINDOW:]) >= LOOP_SHARE * LOOP_WINDOW:
-            start = repeats.index(True, len(repeats) - LOOP_WINDOW)
-            while start and repeats[start - 1]:
+            start = len(repeats) - LOOP_WINDOW
+            while start and sum(repeats[start - 1 : start - 1 + LOOP_WINDOW]) >= LOOP_SHARE * LOOP_WINDOW:
                 start -= 1
-            return start + period
+            return repeats.index(True, start) + period
     return None
 
 

@@ -54,12 +54,12 @@ class Reset(Exploration):
     def steps_of(self, ids: Sequence[int]) -> list[list[int]]:
         """A step ends with the token that completes the delimiter, so no cut changes the tokens."""
         steps: list[list[int]] = [[]]
-        text = ""
+        renderer, text = self.training.policy.renderer, ""
         for token in ids:
-            if self.delimiter in text.lstrip():
+            if self.delimiter in text.lstrip() and token not in renderer.stop_ids:
                 steps, text = [*steps, []], ""
             steps[-1].append(token)
-            text += self.training.policy.renderer.text([token])
+            text += renderer.text([token])
         return steps
 
     def needs_grades(self) -> bool:

@@ -115,6 +115,7 @@ class GradientPreserving(ClippedPolicy):
 
     uses = "gppo"
 
+    average: Literal["token"] = "token"
     worst: float = Field(3, gt=1)
     """Where the advantage is negative, a ratio beyond this counts as this."""
     nll: NonNegativeFloat = 0.1

@@ -77,9 +77,12 @@ class TrailingAnchor(ClippedPolicy):
         self._average = self.training.keep(self.training.follower())
 
     def terms(self, samples: Sequence[Sample], read: Read) -> Sequence[Term]:
+        def has_ratio(sample: Sample) -> bool:
+            return self.has_gradient(sample) and not np.isnan(sample.sampled_log_probs or ()).any()
+
         temperature = self.training.learner.objective.temperature
-        old = iter(self._average.policy.target_log_probs(list(filter(self.has_gradient, samples)), temperature))
-        return [Term(self, [replace(s, old_log_probs=next(old)) if self.has_gradient(s) else s for s in samples])]
+        old = iter(self._average.policy.target_log_probs(list(filter(has_ratio, samples)), temperature))
+        return [Term(self, [replace(each, old_log_probs=next(old)) if has_ratio(each) else each for each in samples])]
 
     def sampler_weight(self, gap: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         masked = gap.abs() > math.log(self.sampler_cap)
@@ -93,5 +96,5 @@ class TrailingAnchor(ClippedPolicy):
         return super().copies() + 1
 
     def faults(self, stage: OnPolicyStage) -> Iterable[str]:
-        if self not in (stage.loss,):
+        if self is not stage.loss:
             yield "it watches its own figures, so it must be the stage's `loss`, and not a part of one."

@@ -72,6 +72,13 @@ def final_answers(completion: str, *, allow_words: bool, allow_factorial: bool) 
     return _marked(text, allow_words=allow_words) or list(dict.fromkeys(_unmarked(text, allow_words=allow_words)))
 
 
+def answers_without_gold(completion: str) -> list[str]:
+    """Words count only if they are marked as the answer, or are all of the reply. Or any excuse would be one."""
+    text = _tidy(completion)
+    in_words = text.rstrip(".").isalpha() or bool(_marked(text, allow_words=True))
+    return final_answers(completion, allow_words=in_words, allow_factorial=False)
+
+
 def _tidy(text: str) -> str:
     text = _MARKUP.sub("", without_thinking(text)).replace("\N{MINUS SIGN}", "-").replace("\r", "")
     if "egative" in text or "minus" in text or "\N{EN DASH}" in text:

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from pawl import Background, Context, Grade, Grading, Reward, Row
 from pawl_plugins.rewards.algebra import Algebra
-from pawl_plugins.rewards.final_answer import final_answers, gold_answer
+from pawl_plugins.rewards.final_answer import answers_without_gold, final_answers, gold_answer
 from pawl_plugins.rewards.plain_numbers import Number, read_number
 from pawl_plugins.rewards.rule import CORRECT, UNREADABLE, WRONG, GoldError, brief, faults_of, gold_text, grade_each
 
@@ -44,7 +44,7 @@ class Math(Reward):
             yield partial(grade_each, _Examiner(algebra).judge)
 
     def answer(self, row: Row, completion: str) -> str | None:
-        answers = {_canonical(each) for each in final_answers(completion, allow_words=True, allow_factorial=False)}
+        answers = {_canonical(each) for each in answers_without_gold(completion)}
         return answers.pop() if len(answers) == 1 else None
 
     def background(self) -> Background:

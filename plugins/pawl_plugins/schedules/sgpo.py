@@ -12,7 +12,7 @@ from pydantic import Field
 from pawl import Budget, Draw, Group, Prompt, Schedule, StageError, batches
 from pawl_plugins.schedules import Uniform
 
-SPARE_BATCHES = 3
+SPARE_BATCHES = 8
 PROFILE_WEIGHT = 8
 """How many rollouts a profiled rate counts as."""
 
@@ -60,10 +60,10 @@ class Sgpo(Schedule):
             return draw
         room, taken = sum(prompt.count for prompt in draw.prompts), []
         for prompt in self._candidates(draw):
-            if prompt.count <= room:
-                taken.append(prompt)
-                room -= prompt.count
-            if room < 2:
+            # A single rollout teaches nothing, so the group before it takes that one too.
+            count = room if room - prompt.count < 2 else prompt.count
+            taken.append(replace(prompt, count=count))
+            if not (room := room - count):
                 break
         return replace(draw, prompts=taken)
 
@@ -78,11 +78,18 @@ class Sgpo(Schedule):
         return bool(self.needs)
 
     def _candidates(self, draw: Draw) -> Iterator[Prompt]:
-        """Prompts that have become trivial come last, for when there are no others."""
-        yield from (self._resized(each) for each in draw.prompts if self._rate(each) <= self.trivial_above)
-        for alternative in range(1, SPARE_BATCHES + 1):
-            spare = self.training.planned(draw.step, alternative)
-            yield from (self._resized(each) for each in spare if 0 < self._rate(each) <= self.trivial_above)
+        """The step's own, more of its phase, and some of any phase. Repeats come late, and trivial prompts last."""
+        yield from (own := [self._resized(each) for each in draw.prompts if self._rate(each) <= self.trivial_above])
+        training, met, repeats = self.training, {each.index for each in own}, []
+        elsewhere = training.random(self.uses, draw.step).choices(range(training.total_steps), k=SPARE_BATCHES)
+        for spare in (each for step in (draw.step, *elsewhere) for each in training.planned(step, alternative=1)):
+            if 0 < self._rate(spare) <= self.trivial_above:
+                if spare.index in met:
+                    repeats.append(spare)
+                else:
+                    met.add(spare.index)
+                    yield self._resized(spare)
+        yield from map(self._resized, repeats)
         yield from draw.prompts
 
     def _counts(self, index: int) -> tuple[float, float]:

@@ -17,6 +17,7 @@ from pawl_plugins.rewards.patterns import Format
 from pawl_plugins.stages.recover.conduct import Conduct
 
 _PUNCTUATION = re.compile(r"[.,;:!?\n。，]")  # noqa: RUF001
+_THINK_TAG = re.compile(r"</?think>")
 LONGEST_CLAUSE, MOST_CLAUSES = 100, 16
 
 
@@ -89,7 +90,10 @@ class UnsafeOpenings(_OfConduct, Exploration):
             for wrong in [each for each in group.graded if each.grade.status == "wrong"][:1]
         ]
         text = self.training.policy.renderer.text
-        replies = [Reply(group.row, text(ids), False, ids) for group, openings in failures for ids in openings]
+        # Graders pass over thoughts, and it is mostly there that a reply goes wrong.
+        replies = [
+            Reply(g.row, _THINK_TAG.sub("", text(ids)), False, ids) for g, openings in failures for ids in openings
+        ]
         flags = iter([grade.status == "wrong" for grade in self._grade(replies)] if replies else ())
         for group, openings in failures:
             # The whole reply is known to be unsafe.
