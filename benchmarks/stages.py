@@ -70,9 +70,18 @@ def write_pipeline(folder: Path, variant: Variant) -> None:
     (folder / "pipeline.yaml").write_text(json.dumps(pipeline))
 
 
-def cell(attempt: AttemptResult) -> str:
+def latest_attempts(folder: Path) -> dict[str, AttemptResult]:
+    latest = max(folder.glob(".pawl/runs/*/result.json"), key=lambda path: path.stat().st_mtime)
+    return {stage.name: stage.attempts[0] for stage in RunResult.model_validate_json(latest.read_text()).stages}
+
+
+def steps_of(attempt: AttemptResult) -> list[dict[str, float]]:
     lines = next(attempt.log.parent.glob("*-stage/events.jsonl")).read_text().splitlines()
-    steps = [event.figures for event in map(EVENT.validate_json, lines) if isinstance(event, StepMetrics)]
+    return [event.figures for event in map(EVENT.validate_json, lines) if isinstance(event, StepMetrics)]
+
+
+def cell(attempt: AttemptResult) -> str:
+    steps = steps_of(attempt)
     rate = f" ({steps[-1]['tokens'] / steps[-1]['seconds']:.0f})" if steps and "tokens" in steps[-1] else ""
     return f"{attempt.seconds:.0f}{rate}"
 
@@ -85,10 +94,7 @@ def main() -> None:
         for name in parser.parse_args().variants or VARIANTS:
             write_pipeline(Path(scratch), VARIANTS[name])
             pawl(Path(scratch), "run", "pipeline.yaml")
-            latest = max(Path(scratch).glob(".pawl/runs/*/result.json"), key=lambda path: path.stat().st_mtime)
-            attempts = {
-                stage.name: stage.attempts[0] for stage in RunResult.model_validate_json(latest.read_text()).stages
-            }
+            attempts = latest_attempts(Path(scratch))
             print(f"| {name} |", " | ".join(cell(attempts[stage]) for stage in STAGES), "|", flush=True)
 
 

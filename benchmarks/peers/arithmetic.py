@@ -36,6 +36,7 @@ def needed_flops(trial: Trial, steps: Sequence[Step]) -> float:
 
     total = 0.0
     for batch, step in zip(trial.batches[1:], steps[1:], strict=True):
+        # One pass samples, or is the reference's.
         passes = (work.kind != "sft") + (work.kind != "sample") * step.learnt * (2 if work.lora else 3)
         response = step.tokens / len(batch) / work.group_size
         opening = len(commonprefix(list(map(trial.prompt_ids, batch))))  # noqa: RUF071

@@ -56,6 +56,12 @@ CPU = {
         _trl("TRL", "sft", 2, compiled=True, best=True, **UNPADDED),
         _trl("TRL padding-free", "sft", 4, padding_free=True),
     ],
+    "prefer": [
+        *_pawl("train"),
+        _trl("TRL DPO", "dpo", 1, **UNPADDED),
+        _trl("TRL DPO", "dpo", 1, compiled=True, best=True, **UNPADDED),
+        _trl("TRL DPO", "dpo", 2, compiled=True, **UNPADDED),
+    ],
     "rlvr": [
         *_pawl("train"),
         _trl("TRL", "grpo", 2, **UNPADDED),
@@ -109,6 +115,7 @@ GPU = {
         ),
         _trl("TRL with vLLM", "grpo", 32, best=True, compiled=True, **VLLM, **UNPADDED),
     ],
+    "prefer": [*_pawl("train"), _trl("TRL DPO", "dpo", 8, best=True, compiled=True, **UNPADDED)],
     "sample": [*_pawl("sample"), Contender("vLLM", "with_vllm:sample", needs_vllm=True, best=True)],
     "distill": [*_pawl("train"), _trl("TRL SDFT", "sdft", 16, best=True, **WHOLE)],
 }

@@ -69,6 +69,12 @@ class Trial(BaseModel):
         messages = [{"role": "user", "content": row["prompt"]}]
         return self.tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=False)
 
+    def pair(self, row: dict[str, str]) -> dict[str, Any]:
+        """The rejected response is the solution of the row before."""
+        sides = {"chosen": row, "rejected": self.rows[self.rows.index(row) - 1]}
+        turns = {side: [{"role": "assistant", "content": each["response"]}] for side, each in sides.items()}
+        return {"prompt": [{"role": "user", "content": row["prompt"]}]} | turns
+
     def response_ids(self, row: dict[str, str]) -> list[int]:
         return [*self.tokenizer.encode(row["response"], add_special_tokens=False), self.tokenizer.eos_token_id]
 

@@ -23,9 +23,12 @@ def train(trial: Trial) -> list[Step]:
     def record(event: Event) -> None:
         if isinstance(event, StepMetrics):
             learnt = event.figures.get("tokens", 0)
-            tokens = learnt if work.kind == "sft" else event.figures["length"] * work.batch_size * work.group_size
+            tokens = (
+                learnt if "length" not in event.figures else event.figures["length"] * work.batch_size * work.group_size
+            )
             steps.append(Step(seconds=event.figures["seconds"], tokens=tokens, learnt=learnt / tokens))
 
+    rows = list(map(trial.pair, trial.rows)) if work.kind == "prefer" else trial.rows
     setup = Setup(
         workspace=workspace.root,
         folder=trial.scratch,
@@ -33,7 +36,7 @@ def train(trial: Trial) -> list[Step]:
         chat=Chat(),
         sampler=_sampler(trial),
         platform=trial.platform,
-        data={"rows": workspace.data.put(("rows", row) for row in trial.rows)},
+        data={"rows": workspace.data.put(("rows", row) for row in rows)},
         models={},
     )
     base = import_folder(trial.model, workspace.checkpoints)
@@ -69,6 +72,7 @@ def _stage(trial: Trial) -> Stage:
     sampling = {"group_size": work.group_size, "max_tokens": work.max_tokens}
     own = {
         "sft": {},
+        "prefer": {},
         "rlvr": sampling | {"reward": trial.reward},
         "distill": sampling | {"correct_only": False},
     }[work.kind]

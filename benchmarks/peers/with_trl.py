@@ -41,6 +41,18 @@ def sft(trial: Trial) -> list[Step]:
     return _sft(trial, trl.SFTTrainer, trl.SFTConfig, max_length=None)
 
 
+def dpo(trial: Trial) -> list[Step]:
+    def lengths(pair: dict[str, Any]) -> list[int]:
+        return [len(trial.response_ids({"response": pair[side][0]["content"]})) for side in ("chosen", "rejected")]
+
+    steps = [sorted(map(trial.pair, batch), key=lambda pair: max(lengths(pair))) for batch in trial.batches]
+    arguments = trl.DPOConfig(**_arguments(trial), max_length=None, train_sampling_strategy="sequential")
+    rows = Dataset.from_list([pair for step in steps for pair in step])
+    trainer = trl.DPOTrainer(_model(trial), _model(trial), args=arguments, train_dataset=rows, **_tokenizer(trial))
+    tokens = [sum(sum(lengths(pair)) for pair in step) for step in steps]
+    return [Step(seconds=seconds, tokens=count) for seconds, count in zip(_train(trainer), tokens, strict=True)]
+
+
 def grpo(trial: Trial) -> list[Step]:
     reward = trial.reward
 
@@ -146,7 +158,7 @@ def _prompts(trial: Trial) -> Dataset:
 
 def _arguments(trial: Trial) -> dict[str, Any]:
     work = trial.workload
-    rows = work.batch_size * (1 if work.kind == "sft" else work.group_size)
+    rows = work.batch_size * (1 if work.kind in ("sft", "prefer") else work.group_size)
     micro_batch = min(rows, trial.settings.get("rows") or trial.settings["tokens"] // sum(work.lengths))
     return {
         "output_dir": trial.scratch / "output",

@@ -9,7 +9,7 @@ LORA = {"rank": 16, "alpha": 32}
 
 @dataclass(frozen=True)
 class Workload:
-    kind: Literal["sft", "rlvr", "distill", "sample"]
+    kind: Literal["sft", "prefer", "rlvr", "distill", "sample"]
     batch_size: int
     model: str = SMALL
     """A hub id, or a shape with random weights."""
@@ -34,6 +34,7 @@ CPU = {
     "rlvr-tied": replace(_rlvr, real_reward=True),
     "sample": replace(_rlvr, kind="sample"),
     "distill": Workload("distill", 16, max_tokens=192),
+    "dpo": Workload("prefer", 8, group_size=2),
     "sft-lora": replace(_sft, lora=True),
     "sft-long": Workload("sft", 2, joined=12),
     "sft-360m": replace(_sft, model=LARGER, steps=3),
@@ -52,6 +53,6 @@ GPU = {
 }
 SMOKE = {
     f"smoke-{kind}": Workload(kind, 2, "tiny", steps=2, group_size=2, max_tokens=8, lengths=(6, 6))
-    for kind in ("sft", "rlvr", "distill")
+    for kind in ("sft", "prefer", "rlvr", "distill")
 }
 WORKLOADS = CPU | GPU | SMOKE

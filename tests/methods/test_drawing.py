@@ -25,13 +25,19 @@ def sizes_of(draw):
     return [prompt.count for prompt in draw.prompts]
 
 
-@pytest.mark.parametrize("method", ["dapo", "dler"])
-def test_groups_of_one_correctness_are_replaced(method):
+def test_groups_of_one_correctness_are_replaced():
     kinds = [1, 0], [1, 1], [0, 0], [0.1, 0.3], [0.6, 0.9]
-    training = Training(preset(method, batch_size=4), rows=[ROW] * 40, script=lambda prompt: kinds[prompt.index % 5])
+    training = Training(preset("dapo", batch_size=4), rows=[ROW] * 40, script=lambda prompt: kinds[prompt.index % 5])
     groups = training.draw(prompts=prompts(2, 2, 2, 2))
     assert [each.rewards for each in groups] == [[1, 0]] * 4
     assert groups[0].index == 0
+
+
+def test_dler_keeps_a_correct_group_that_its_limit_tells_apart():
+    training = Training(preset("dler", batch_size=2, shaping={"limit": 2}), rows=[ROW] * 8, script=lambda _: [1, 0])
+    uneven, short = (group(rollout(1, "a"), rollout(1, text)) for text in ("abcd", "b"))
+    first, second = training.after_draw([uneven, short])
+    assert (first, second.rewards) == (uneven, [1, 0])
 
 
 @pytest.mark.parametrize(("others", "batches", "kept"), [([1, 0], 1, 4), ([0, 0], 10, 1)])
