@@ -64,8 +64,8 @@ def print_schedules(found: Schedules, console: Console) -> None:
     console.print(table(["pipeline", "when", "pool", "next run", "last run"], rows))
 
 
-def print_catalogue(catalogue: Catalogue, console: Console) -> None:
-    if len({each.name for each in catalogue.components}) == 1:
+def print_catalogue(catalogue: Catalogue, console: Console, in_full: bool) -> None:
+    if in_full:
         for each in catalogue.components:
             say(console, f"{each.kind} {_title(each)}, from {each.package} {each.version}\n{each.description}")
             rows = [[option.name, option.type, option.default, option.description] for option in each.options]

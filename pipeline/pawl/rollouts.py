@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from math import isnan
 from statistics import fmean
 from typing import Any, get_args
 
@@ -68,6 +69,10 @@ class Rollouts:
 
         return finish
 
+    def like(self, sampling: Sampling, graded: bool = True) -> "Rollouts":
+        """The same sampler and tally, at other settings."""
+        return replace(self, sampling=sampling, grading=self.grading if graded else None)
+
     def sync(self) -> None:
         self.check_grades()  # Before the step's snapshot, which would otherwise fail every later run.
         self.generator.sync()
@@ -113,7 +118,7 @@ def describe(groups: Sequence[Group]) -> dict[str, float]:
     figures = {
         "length": fmean(group.length(rollout) for group in groups for rollout in group.rollouts),
         "cut_off": fmean(rollout.completion.cut_off for rollout in rollouts),
-        "entropy": -fmean(value for rollout in rollouts for value in rollout.completion.log_probs),
+        "entropy": -fmean(value for rollout in rollouts for value in rollout.completion.log_probs if not isnan(value)),
         "sampled_tokens": sum(len(rollout.completion.ids) for rollout in rollouts),
         "group_size": len(rollouts) / len(groups),
     }

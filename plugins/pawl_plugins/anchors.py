@@ -134,6 +134,9 @@ class Replay(_Rehearsal):
             for name, loss in (("reward", 1 - figures["share/correct"]), ("replay", figures["replay/loss"])):
                 self._losses[name] = [*self._losses[name], loss][-2 * self.window :]
 
+    def needs_grades(self) -> bool:
+        return True
+
     def balance(self, series: Sequence[Sequence[float]]) -> list[float]:
         from scipy.special import softmax
 

@@ -11,6 +11,7 @@ from pawl.components.registry import Registry
 from pawl.config import file
 from pawl.config.plan import load_plan
 from pawl.config.schema import pipeline_schema
+from pawl.run.measuring import measuring_only
 from pawl_flows import check_pipeline
 
 CONFIGS = Path(__file__).parents[2] / "configs"
@@ -42,7 +43,9 @@ def errors(pawl, path, status=2):
         (RLVR | {"method": "rlsd", "advantage": "group"}, "nothing reads the teacher"),
         (RLVR | {"method": "cscr", "teacher": "sibling"}, "Use `teacher: verdicts`"),
         (RLVR | {"method": "drpo", "shaping": "lead"}, "`shaping` and `advantage` do nothing"),
-        (RLVR | {"method": "drpo", "updates": 3}, "must divide `batch_size`"),
+        (RLVR | {"method": "restrain", "exploration": "horizon"}, "before they can vote"),
+        (RLVR | {"method": "cscr", "loss": "routed"}, "nothing that a student could learn"),
+        (RLVR | {"method": "grpo", "kl": 0.1}, "Write `loss: {kl: ...}`"),
         (RLVR | {"method": "spo", "shaping": "overlong"}, "Remove `shaping`"),
         (RLVR | {"method": "lens", "exploration": "demonstration"}, "has no confidence"),
         (RLVR | {"method": "hapo", "group_size": 2}, "would never step in"),
@@ -72,6 +75,24 @@ def test_methods_without_labels_need_no_answers(pawl, pipeline, folder, stage):
     assert "needs `answer`" in errors(pawl, pipeline(stages=[RLVR]))[0]
 
 
+def test_both_sides_of_a_pair_are_checked_and_counted(pawl, pipeline, folder):
+    rejected = ["No.", "No. " * 30, "No.<end>No.", "Never."]
+    tiny.write_rows(
+        folder / "train.jsonl", [{"prompt": f"{n}?", "chosen": "Yes.", "rejected": r} for n, r in enumerate(rejected)]
+    )
+    stages = [{"uses": "prefer", "data": "train", "max_length": 50}]
+    assert "line 3" in errors(pawl, pipeline(stages=stages))[0]
+    path = pipeline(stages=stages, data={"train": {"path": "train.jsonl", "drop_bad_rows": True}, "dev": "dev.jsonl"})
+    assert "1 of the 3 rows" in pawl("check", path)
+    assert pawl("preview", path, "--json")["dropped"] == 2
+
+
+def test_to_a_metric_of_pawl_eval_base_is_the_files_model(pipeline, model_folder):
+    plan = load_plan(pipeline(metrics={"task": {"uses": "drift", "data": "dev"}}))
+    cut_down = measuring_only(plan, "org/other").pipeline
+    assert (cut_down.model, cut_down.metrics["task"].reference) == ("org/other", str(model_folder()))
+
+
 def test_keys_beside_a_method_change_or_replace_its_parts():
     stage = Stage.model_validate(RLVR | {"method": "dler", "loss": "gspo", "shaping": {"limit": 9}, "exploration": []})
     assert (stage.loss.uses, stage.shaping[0].uses, stage.shaping[0].limit) == ("gspo", "truncated", 9)
@@ -79,7 +100,7 @@ def test_keys_beside_a_method_change_or_replace_its_parts():
 
 
 def test_plugins_shows_what_a_method_stands_for(pawl):
-    assert "shaping: truncated" in pawl("plugins", "rlvr")
+    assert "shaping: truncated" in pawl("plugins", "dler")
     assert [each["method"] for each in pawl("plugins", "prefer", "--json")["components"]] == [None, "scpo"]
 
 

@@ -8,9 +8,8 @@ import pytest
 import tiny
 from pawl import InputError
 from pawl.components.registry import Registry
-from pawl.config import checks, file
+from pawl.config import checks
 from pawl.config.plan import load_plan
-from pawl.config.spec import Pipeline
 
 ROOT = Path(__file__).parents[2]
 PIPELINE = """
@@ -228,7 +227,7 @@ def test_installed_plugins_load_by_entry_point_and_a_broken_one_stops_no_other(t
 
 @pytest.mark.parametrize("path", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda path: path.name)
 def test_shipped_configs_are_valid(path):
-    pipeline = Pipeline.model_validate(file.read(path))
+    pipeline = load_plan(path).pipeline
     assert [*checks.check_names(pipeline, path.parent), *checks.check_stages(pipeline)] == []
 
 

@@ -29,6 +29,15 @@ def test_the_recipe_is_what_the_stages_were_given(bench, change, trains_again):
     assert (recipe(load_plan(REFRESH | change), setup) != recipe(load_plan(REFRESH), setup)) == trains_again
 
 
+def test_a_method_with_options_of_its_own_is_part_of_the_recipe(bench):
+    stage, setup = (
+        {"uses": "recover", "harmful": "rows", "task": {"uses": "loss", "data": "rows"}},
+        bench.setup({"rows": [{}]}),
+    )
+    plans = (load_plan(REFRESH | {"stages": [stage | {"method": method}]}) for method in ("restore", "antidote"))
+    assert len({recipe(plan, setup) for plan in plans}) == 2
+
+
 def test_a_relative_database_stays_the_same_in_another_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///runs.db")

@@ -20,7 +20,7 @@ def tokenise(tmp_path):
     def tokenise(tokenizer, **chat):
         """The first sample's ids, and the sizes of the batches in which rows were tokenised."""
         batches = []
-        made = workspace.tokens.get(data, Renderer(tokenizer, Chat(**chat), []), True, batches.append)
+        made = workspace.tokens.get(data, Renderer(tokenizer, Chat(**chat), []), "conversations", batches.append)
         return workspace.tokens.open(made).sample(0).ids, batches
 
     return tokenise

@@ -17,7 +17,7 @@ GATED = BASE | {"metrics": {"task": {"uses": "loss", "data": "train"}}}
 def test_rounds_are_written_out_with_their_own_changes_and_the_groups_gates():
     group = {
         "repeat": [{}, {"sft": {"lr": 1e-6, "gates": {"task": {"max_drop": 0}}}}],
-        "gates": {"task": {"max_drop": 0.1}},
+        "gates": {"task": {"max_drop": 0.1, "min": 1}},
         "on_failure": "continue",
         "stages": [SFT, {"uses": "merge", "on_failure": "stop"}],
     }
@@ -28,6 +28,7 @@ def test_rounds_are_written_out_with_their_own_changes_and_the_groups_gates():
         ("sft-2", 0, "continue"),
         ("merge-2", 0.1, "stop"),
     ]
+    assert [each.gates["task"].min for each in stages] == [1, 1, None, 1]
     assert [(each.stage.lr, each.stage.batch_size) for each in stages[::2]] == [(2e-5, 3), (1e-6, 3)]
 
 

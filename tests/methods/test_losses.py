@@ -256,7 +256,8 @@ def test_beta_opsd_credits_each_token_with_the_discounted_lead_of_the_blend(rig,
         (student, teacher), lp, length = rig.distributions(sample), rig.lp(sample), sample.length
         blend = ((1 - share) * student + share * teacher).log_softmax(-1)
         d = (blend[range(length), sample.targets] - lp).tolist()
-        return -lp * tensor([sum(0.99 ** (k - t) * d[k] for k in range(t, length)) for t in range(length)])
+        papers = -lp * tensor([sum(0.99 ** (k - t) * d[k] for k in range(t, length)) for t in range(length)])
+        return papers - papers.detach() - tensor(d)  # Its slope, at the value of the distance to the blend.
 
     batch = [response(length, length, hinted=True) for length in (12, 1, 6)]
     rig.check(running(stage("beta_opsd", "distill").loss, step=step), batch, token_mean(map(loss, batch)))

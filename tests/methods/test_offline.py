@@ -242,3 +242,14 @@ def test_antidote_without_an_adapter_prunes_one_weight_in_each_row_of_q_k_and_v(
         if name.endswith(("q_proj", "k_proj", "v_proj")):
             expected[f"{name}.weight"] = without_highest(expected[f"{name}.weight"], seen, 1e-5)
     torch.testing.assert_close(bench.weights(outcome.checkpoint), expected)
+
+
+@pytest.mark.parametrize("untied_is_head", [True, False])
+def test_a_head_that_was_untied_merges_with_a_tied_relative(bench, unsure, untied_is_head):
+    sft = {"uses": "sft", "data": "rows", "lr": 1e-2, "steps": 3, "lora": {"targets": ["lm_head", "q_proj"]}}
+    untied = bench.run(sft, unsure, rows=tiny.copy_rows("ab")).checkpoint
+    head, reference = (untied, unsure) if untied_is_head else (unsure, untied)
+    merged = bench.weights(bench.run({"uses": "merge"}, head, models={"base": reference}).checkpoint)
+    embeddings = bench.weights(unsure)["model.embed_tokens.weight"]
+    torch.testing.assert_close(merged["model.embed_tokens.weight"], embeddings)
+    torch.testing.assert_close(merged["lm_head.weight"], (embeddings + bench.weights(untied)["lm_head.weight"]) / 2)

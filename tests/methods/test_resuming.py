@@ -3,9 +3,10 @@
 import pytest
 
 import tiny
-from pawl import Reward
+from pawl import Metric, Reward
 from pawl_plugins.methods import DISTILL, PREFER, RLVR, SELF_TRAIN
-from resuming import Trial, timeless
+from pawl_plugins.torch_sampler.generator import TorchGenerator
+from resuming import Break, Trial, timeless
 
 pytestmark = pytest.mark.skipif(tiny.DEVICE != "cpu", reason="A GPU adds in no fixed order.")
 
@@ -91,3 +92,33 @@ def test_a_method_resumes_exactly(tmp_path, bench, unsure, base, method):
 )
 def test_mixed_parts_resume_exactly(tmp_path, bench, unsure, base, changes):
     assert_resumes(tmp_path, bench, unsure, base, STAGES["grpo"] | changes)
+
+
+@pytest.mark.parametrize("method", ["esc", "asc", "dsc", "blend_asc"])
+def test_a_vote_goes_on_from_its_last_draw(tmp_path, bench, unsure, monkeypatch, method):
+    metric = {
+        "vote": Metric.model_validate(
+            {"uses": "vote", "method": method, "data": "rows", "reward": "exact", "max_tokens": 4}
+        )
+    }
+    sample, drawn = TorchGenerator.sample, []
+
+    def counted(self, prompts, counts, sampling):
+        if len(drawn) == limit:
+            raise Break
+        drawn.append(sum(counts))
+        return sample(self, prompts, counts, sampling)
+
+    def measure(folder):
+        drawn.clear()
+        own = tiny.Bench(tiny.Workspace(tmp_path / folder))
+        return own.context(metric, rows=ROWS).score(metric, own.store(bench.path(unsure)))["vote"]
+
+    monkeypatch.setattr(TorchGenerator, "sample", counted)
+    limit = None
+    unbroken, draws = measure("unbroken"), list(drawn)
+    limit = 3
+    with pytest.raises(Break):
+        measure("broken")
+    limit = None
+    assert measure("broken") == unbroken and drawn == draws[3:]

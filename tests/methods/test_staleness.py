@@ -1,13 +1,16 @@
 """Sampling ahead of training."""
 
 import threading
+from typing import ClassVar
 
 import pytest
 
 import tiny
+from pawl import Anchor, Reward, StageError
 from pawl_plugins.losses.policy import ClippedPolicy
 from pawl_plugins.torch_sampler import TorchSampler
 from pawl_plugins.torch_sampler.generator import TorchGenerator
+from resuming import Trial
 
 ROWS = tiny.copy_rows("abcdefgh")
 RLVR = {"uses": "rlvr", "data": "rows", "reward": "exact", "max_tokens": 4, "lr": 3e-4, "steps": 9, "batch_size": 4}
@@ -59,3 +62,50 @@ def test_the_result_is_the_same_without_the_thread(bench, unsure, monkeypatch, o
     in_turns = bench.run(stage, unsure, rows=ROWS)
     assert in_turns.checkpoint == overlapped.checkpoint
     assert "took turns" in in_turns.notes[0] and "took turns" not in overlapped.notes[0]
+
+
+def test_there_are_as_many_phases_as_asked_and_each_step_has_its_own_figures(bench, unsure):
+    steps = [each for _, each in bench.run(RLVR | {"phases": 4, "exploration": "refill"}, unsure, rows=ROWS).curves]
+    assert [each["staleness"] for each in steps] == [0, 1, 2, 0, 1, 0, 1, 0, 1]
+    assert all(each["refill/tried"] >= 4 for each in steps)
+
+
+class Failing(Reward):
+    uses = "failing"
+    calls_left: ClassVar[list] = []
+
+    def score(self, rows, completions):
+        self.calls_left[0] -= 1
+        return [
+            float(text == row["answer"]) if self.calls_left[0] >= 0 else "?"
+            for row, text in zip(rows, completions, strict=True)
+        ]
+
+
+@on_a_cpu
+def test_an_outage_in_the_block_ahead_stays_out_of_the_snapshot(tmp_path, bench, unsure):
+    trial = Trial.of(tmp_path, bench.path(unsure), RLVR | {"max_staleness": 1, "reward": Failing()}, ROWS)
+    Failing.calls_left[:] = [99]
+    unbroken = trial.unbroken().checkpoint
+    trial.snapshots.clear()
+    Failing.calls_left[:] = [4]
+    with pytest.raises(StageError, match="Most grades failed"):
+        trial.start()
+    Failing.calls_left[:] = [99]
+    assert trial.start().checkpoint == unbroken and trial.notices == ["Resumed after step 2."]
+
+
+class Wreck(Anchor):
+    """Ruins the weights at one step, unless the rate has been lowered by then."""
+
+    uses = "wreck"
+
+    def after_step(self, figures):
+        if self.training.step == 17 and self.training.learner._optimizer.param_groups[0]["lr"] == 1e-5:
+            self.training.policy.model.model.norm.weight.data.neg_()
+
+
+def test_a_rewind_reaches_back_into_the_phase_that_did_the_harm(bench, unsure):
+    stage = RLVR | {"phases": 2, "steps": 80, "lr": 1e-5, "anchor": Wreck()}
+    outcome = bench.run(stage, unsure, rows=ROWS)
+    assert outcome.figures["rewinds"] == 1 and outcome.curves[-1][1]["reward"] > 0.1

@@ -81,26 +81,23 @@ class Scripted:
 
     scripts: list
     reply: object
-    sampling: Sampling
-    grading: object = None
     greedy: list = field(default_factory=list)
 
-    def begin(self, prompts, advance):
-        self.greedy += [prompt.index for prompt in prompts if self.sampling.temperature == 0]
+    def __call__(self, prompts, sampling, graded):
+        if not graded:
+            return [answering(prompt, (None, self.reply(prompt.row["prompt"]))) for prompt in prompts]
+        self.greedy += [prompt.index for prompt in prompts if sampling.temperature == 0]
         drawn = [islice(self.scripts[prompt.index], prompt.count) for prompt in prompts]
-        return [answering(p, *[(it == "a", it) for it in own]) for p, own in zip(prompts, drawn, strict=True)].copy
-
-    def draw(self, prompts):
-        return [answering(prompt, (None, self.reply(prompt.row["prompt"]))) for prompt in prompts]
+        return [answering(p, *[(it == "a", it) for it in own]) for p, own in zip(prompts, drawn, strict=True)]
 
 
 def polling(method, scripts, questions=None, reply=lambda text: "?", **options):
     """By default the questions grow longer, and so count as harder."""
     metric = Metric.model_validate({"uses": "vote", "method": method, "data": "rows", "reward": "exact"} | options)
-    rollouts = Scripted([chain(script, repeat(script[-1])) for script in scripts], reply, Sampling(4, 0.7))
+    rollouts = Scripted([chain(script, repeat(script[-1])) for script in scripts], reply)
     rows = [{"prompt": text} for text in questions or ["q" * (1 + at) for at in range(len(scripts))]]
     policy = SimpleNamespace(renderer=SimpleNamespace(prompt=list), context_length=99)
-    return metric, Poll(rollouts, policy, rows, metric.reward, lambda count: None), rollouts.greedy
+    return metric, Poll(rollouts, Sampling(4, 0.7), policy, rows, metric.reward), rollouts.greedy
 
 
 def conducted(method, scripts, **options):

@@ -1,6 +1,7 @@
 """Commands that write, check and run a pipeline."""
 
 import json
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -133,4 +134,4 @@ def plugins(
     if schema:
         typer.echo(json.dumps(pipeline_schema(registry), indent=1))
     else:
-        show(result, as_json, print_catalogue)
+        show(result, as_json, partial(print_catalogue, in_full=name is not None))

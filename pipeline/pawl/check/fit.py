@@ -11,6 +11,7 @@ from pawl.check.uses import Use, uses
 from pawl.config.findings import Finding
 from pawl.config.plan import Plan
 from pawl.data.prepare import without
+from pawl.data.rows import Form
 from pawl.data.shapes import DROP_ADVICE
 from pawl.errors import PawlError
 from pawl.results import Inspection, ModelSize
@@ -25,10 +26,10 @@ UNFIT = "rows that the chat template or the context cannot hold"
 
 @dataclass(frozen=True)
 class Fit:
-    """How one data set comes out, as whole conversations or as prompts."""
+    """How one data set comes out, in one form."""
 
     name: str
-    whole: bool
+    form: Form
     tokenized: Tokenized
     lengths: NDArray[np.int64]
     context: int
@@ -36,7 +37,7 @@ class Fit:
     @property
     def unfit(self) -> NDArray[np.bool_]:
         # A conversation that is too long is dropped by its stage, but a prompt cannot even be asked.
-        return np.asarray((self.lengths == 0) | ((self.lengths >= self.context) & (not self.whole)))
+        return np.asarray((self.lengths == 0) | ((self.lengths >= self.context) & (self.form == "prompts")))
 
     def limit(self, max_length: int | None) -> int:
         return min(max_length or self.context, self.context)
@@ -46,28 +47,28 @@ class Fit:
 class Fitting:
     data: dict[str, DataSet]
     """Without the rows that `drop_bad_rows` lets go."""
-    fits: dict[tuple[str, bool], Fit]
+    fits: dict[tuple[str, Form], Fit]
     size: ModelSize
     findings: list[Finding]
 
 
-def readings(plan: Plan) -> list[tuple[str, bool]]:
-    """Each data set that is rendered, and whether whole."""
+def readings(plan: Plan) -> list[tuple[str, Form]]:
+    """Each data set that is rendered, and in what form."""
     rendered = (use for use in uses(plan.pipeline) if use.owner.reads != "rows")
-    return list(dict.fromkeys((name, _is_whole(use)) for use in rendered for name in use.data.names))
+    return list(dict.fromkeys((name, _form(use)) for use in rendered for name in use.data.names))
 
 
 def check_fit(
     plan: Plan,
     workspace: Workspace,
     data: Mapping[str, DataSet],
-    wanted: list[tuple[str, bool]],
+    wanted: list[tuple[str, Form]],
     model: Path,
     inspect: Inspector,
 ) -> Fitting:
     """Raises `PawlError` if the model's tokenizer or template cannot be used at all."""
     wanted = [reading for reading in wanted if reading[0] in data]
-    job_readings = [Reading(name=name, data=data[name], whole=whole) for name, whole in wanted]
+    job_readings = [Reading(name=name, data=data[name], form=form) for name, form in wanted]
     found = inspect(InspectJob(workspace=workspace.root, model=model, chat=plan.pipeline.chat, readings=job_readings))
     fits = {
         reading: Fit(*reading, tokenized, workspace.tokens.open(tokenized).lengths, found.size.context)
@@ -86,8 +87,8 @@ def explained(error: PawlError) -> Finding:
     return Finding.at(("model",), str(error))
 
 
-def _is_whole(use: Use) -> bool:
-    return use.owner.reads == "conversations"
+def _form(use: Use) -> Form:
+    return "prompts" if use.owner.reads == "rows" else use.owner.reads
 
 
 def _unfit(fit: Fit, data: DataSet, workspace: Workspace) -> Finding:
@@ -98,20 +99,20 @@ def _unfit(fit: Fit, data: DataSet, workspace: Workspace) -> Finding:
     return Finding.at(("data", fit.name), f"{extent}: {reason}" + ("" if fit.unfit.all() else f" {DROP_ADVICE}"))
 
 
-def _losses(plan: Plan, fits: Mapping[tuple[str, bool], Fit]) -> Iterator[Finding]:
+def _losses(plan: Plan, fits: Mapping[tuple[str, Form], Fit]) -> Iterator[Finding]:
     for fit in fits.values():
         for what, count in fit.tokenized.omitted.items():
             message = f"the chat template leaves out {what} in {count:,} of {len(fit.lengths):,} rows."
             yield Finding.at(("data", fit.name), f"{message} To keep it, set another `chat.template`.", "warning")
     for use in uses(plan.pipeline):
-        for fit in (fits[key] for name in use.data.names if (key := (name, _is_whole(use))) in fits):
+        for fit in (fits[key] for name in use.data.names if (key := (name, _form(use))) in fits):
             yield from _too_long(use, fit)
 
 
 def _too_long(use: Use, fit: Fit) -> Iterator[Finding]:
     limit, rows = fit.limit(getattr(use.owner, "max_length", None)), len(fit.lengths)
     longer = f'rows of "{fit.name}" are longer than {limit:,} tokens'
-    if not fit.whole:
+    if fit.form == "prompts":
         if count := int((fit.lengths + getattr(use.owner, "max_tokens", 0) > fit.context).sum()):
             message = (
                 f"after {count:,} of {rows:,} prompts, the context of {fit.context:,} has no room for `max_tokens`."

@@ -12,7 +12,7 @@ from pawl.check.uses import uses
 from pawl.config.findings import Finding, distinct, refuse
 from pawl.config.plan import PipelineSource, Plan, load_plan
 from pawl.data.renderer import Rendered, Renderer
-from pawl.data.rows import has_lesson
+from pawl.data.rows import Form, has_lesson
 from pawl.data.views import chunks
 from pawl.errors import InputError, unknown
 from pawl.run.models import model_files
@@ -58,15 +58,19 @@ def preview(source: PipelineSource, overrides: Sequence[str], name: str | None, 
     data, findings = prepare(plan, workspace, [name])
     refuse(findings)
     data, faults = check_rows(plan, workspace, data, 1, check_components(plan.pipeline, plan.folder)[1])
-    learners = [use for use in uses(plan.pipeline) if use.owner.reads == "conversations" and name in use.data.names]
+    learners = [
+        use for use in uses(plan.pipeline) if use.owner.reads in ("conversations", "pairs") and name in use.data.names
+    ]
     whole = all(map(has_lesson, workspace.data.rows(data[name], name)))
-    if learners and not whole:
+    in_pairs = bool(learners) and learners[0].owner.reads == "pairs"
+    form: Form = "pairs" if in_pairs else "conversations" if whole else "prompts"
+    if in_pairs or (learners and not whole):
         refuse(plan.rounds.placed(faults))
     model = model_files(plan.pipeline.model, plan, workspace)
-    fitting = check_fit(plan, workspace, data, [(name, whole)], model, lambda job: inspect(job, emit))
+    fitting = check_fit(plan, workspace, data, [(name, form)], model, lambda job: inspect(job, emit))
     refuse(finding for finding in fitting.findings if finding.where.startswith("data."))
 
-    fit, data_set = fitting.fits[name, whole], fitting.data[name]
+    fit, data_set = fitting.fits[name, form], fitting.data[name]
     limit = fit.limit(getattr(learners[0].owner, "max_length", None) if learners else None)
     kept = np.flatnonzero(fit.lengths <= limit)
     renderer, rows = Renderer.load(model, plan.pipeline.chat), workspace.data.rows(data_set, name)

@@ -95,7 +95,7 @@ def _memory(stage: Stage, fitting: Fitting, platform: Platform, resources: Resou
     if stage.saves_weights:
         tokens = max(longest, (training and training.micro_batch_tokens) or min(TRAINING_TOKENS[device]))
         total += tokens * size.activation_bytes(width)
-    if stage.reads != "conversations":
+    if stage.reads not in ("conversations", "pairs"):
         on_cpu = device == "cpu"
         rows = training.batch_size * getattr(stage, "group_size", 1) if training else 1024
         total += min(key_value_budget(device), rows * longest * size.key_values_per_token * (4 if on_cpu else width))

@@ -22,8 +22,8 @@ class Component(Options):
     """Artifacts that an earlier stage must make."""
     wants: ClassVar[tuple[str, ...]] = ()
     """Artifacts that are read if an earlier stage made them."""
-    reads: ClassVar[Literal["conversations", "prompts", "rows"]] = "rows"
-    """What it takes from its data. Conversations and prompts are tried against the chat template before the run."""
+    reads: ClassVar[Literal["conversations", "pairs", "prompts", "rows"]] = "rows"
+    """What it takes from its data. All but plain rows are tried against the chat template before the run."""
     private: ClassVar[bool] = False
     """Whether its prompts may be harmful, so that answers to them must stay in the workspace."""
     packages: ClassVar[tuple[str, ...]] = ()
@@ -63,6 +63,13 @@ class Component(Options):
     def valid_keys(cls) -> list[str]:
         return [*super().valid_keys(), "uses", *(["method"] if cls.method_names() else [])]
 
+    @classmethod
+    def _unknown_key(cls, key: object) -> str:
+        for name, field in cls.model_fields.items():
+            if isinstance(field.default, Component) and key in type(field.default).model_fields:
+                return f'"{key}" is an option of `{name}`. Write `{name}: {{{key}: ...}}`.'
+        return super()._unknown_key(key)
+
     @model_serializer
     def _dump_with_name(self) -> dict[str, Any]:
         return {"uses": self.uses, **({"method": self.variant} if self.variant else {}), **dict(self)}
@@ -74,7 +81,7 @@ class Component(Options):
             return value
         value = value if hasattr(cls, "uses") else cls.spelled_out(value)
         if not isinstance(value, str | Mapping):
-            raise ValueError(f"expected the name of a {cls.kind}, or a mapping with `uses` and its options.")
+            raise ValueError(f"expected the {cls.kind}'s name, or a mapping with `uses` and its options.")
         options = {"uses": value} if isinstance(value, str) else dict(value)
         name = options.pop("uses", getattr(cls, "uses", None))
         if name is None:

@@ -46,9 +46,10 @@ class Catalogue(BaseModel):
 
 def catalogue(registry: Registry, name: str | None = None) -> Catalogue:
     keys = sorted(registry.claims, key=lambda key: (list(HOOK_OF_KIND).index(key[0]), key[1]))
-    if name is not None and name not in (names := [known for _, known in keys]):
-        raise InputError(" ".join([f"There is {unknown('component', name, names)}", *registry.broken]))
-    keys = [key for key in keys if name in (None, key[1])]
+    names = {key: [key[1], *(each for it in registry.claims[key] for each in it.method_names())] for key in keys}
+    if name is not None and not (keys := [key for key in keys if name in names[key]]):
+        known = {each for own in names.values() for each in own}
+        raise InputError(" ".join([f"There is {unknown('component', name, sorted(known))}", *registry.broken]))
     return Catalogue(
         components=[
             _entry(each, origin)

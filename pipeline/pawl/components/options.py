@@ -44,11 +44,15 @@ class Options(BaseModel):
             raise invalid(*map(cls._reword, error.errors())) from None
 
     @classmethod
+    def _unknown_key(cls, key: object) -> str:
+        return unknown("key", key, cls.valid_keys())
+
+    @classmethod
     def _reword(cls, fault: ErrorDetails) -> tuple[Location, str]:
         message = fault["msg"].removeprefix("Value error, ")
         match fault["type"]:
             case "extra_forbidden" | "invalid_key":
-                message = unknown("key", fault["loc"][-1], cls.valid_keys())
+                message = cls._unknown_key(fault["loc"][-1])
             case "missing":
                 message = "this key is required."
             case "model_type":

@@ -120,7 +120,9 @@ class Teacher(Part):
 
     @classmethod
     def spelled_out(cls, given: Any) -> Any:
-        return {"uses": "plain", "model": given} if isinstance(given, str) and "/" in given else given
+        options = given if isinstance(given, Mapping) else {"uses": given}
+        is_model = "/" in (name := str(options.get("uses"))) or name == "base"
+        return {"model": name, **options, "uses": "plain"} if is_model else given
 
 
 class Advantage(Part):

@@ -41,8 +41,10 @@ def entry_name(item: Any) -> str:
     return str(item.get("name", item.get("uses", "repeat")) if isinstance(item, dict) else item)
 
 
-def _group_of(item: dict[str, Any]) -> list[Any]:
-    return item["stages"] if "repeat" in item and isinstance(item.get("stages"), list) else []
+def _group_of(item: Any) -> list[Any]:
+    return (
+        item["stages"] if isinstance(item, dict) and "repeat" in item and isinstance(item.get("stages"), list) else []
+    )
 
 
 def parse(content: bytes, source: str) -> Any:
@@ -94,11 +96,11 @@ def _replaced(node: Any, keys: list[str], value: Any, bare_key: str) -> Any:
     if isinstance(node, list):
         names = list(map(entry_name, node))
         places = {str(index): index for index in range(len(node))} | {name: names.index(name) for name in names}
-        for index, item in enumerate(node):
-            if key not in places and isinstance(item, dict) and key in map(entry_name, _group_of(item)):
-                return _replaced(node, [str(index), "stages", *keys], value, bare_key)
+        members = {entry_name(each): index for index, item in enumerate(node) for each in _group_of(item)}
+        if key in members and key not in places:
+            return _replaced(node, [str(members[key]), "stages", *keys], value, bare_key)
         if key not in places:
-            raise InputError(unknown("entry", key, places))
+            raise InputError(unknown("entry", key, [*places, *members]))
         return [
             _replaced(item, rest, value, bare_key) if index == places[key] else item for index, item in enumerate(node)
         ]

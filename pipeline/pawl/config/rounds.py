@@ -72,8 +72,13 @@ def _written_out(group: Mapping[str, Any], where: str) -> Iterator[tuple[Any, st
     for number, changes in enumerate(_changes(group["repeat"], names, f"{where}.repeat"), 1):
         for index, (member, name) in enumerate(zip(members, names, strict=True)):
             own = {"uses": member} if isinstance(member, str) else member
-            entry = {**own, **{key: merge(value, own.get(key, value)) for key, value in shared.items()}}
-            yield merge(entry, changes.get(name, {})) | {"name": f"{name}-{number}"}, f".stages[{index}]", name
+            layers: list[Mapping[str, Any]] = [shared, own, changes.get(name, {})]
+            entry = merge(*({k: v for k, v in each.items() if k not in SHARED_KEYS} for each in layers[1:]))
+            for key, value in (item for layer in layers for item in layer.items() if item[0] in SHARED_KEYS):
+                # As with the pipeline's own, a gate is replaced by metric, and resources by key.
+                both = isinstance(value, Mapping) and isinstance(entry.get(key), Mapping)
+                entry = {**entry, key: {**entry[key], **value} if both else value}
+            yield entry | {"name": f"{name}-{number}"}, f".stages[{index}]", name
 
 
 def _changes(repeat: object, names: list[str], where: str) -> Iterable[Mapping[str, Mapping[str, Any]]]:

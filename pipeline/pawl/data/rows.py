@@ -1,13 +1,17 @@
 """A row holds all of its source's columns, and Pawl's names for those that it reads."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 Message = Mapping[str, Any]
 """`role` and `content` are text. An assistant's may have `reasoning_content`, `tool_calls` and a `weight` of 0."""
 Row = Mapping[str, Any]
 """`prompt` is text or a list of messages, and `response` is text. Plain `text` has neither."""
 
+Form = Literal["prompts", "conversations", "pairs"]
+"""What is rendered of a row."""
+
+SIDES = ("chosen", "rejected")
 SOURCE = "pawl_source"
 """The column that names the entry of `data` which a row came from."""
 TYPED_ANSWER = "pawl_typed_answer"
@@ -25,6 +29,11 @@ def conversation(row: Row) -> list[Message]:
         return list(row["messages"])
     reply = [{"role": "assistant", "content": row["response"]}] if "response" in row else []
     return [*as_context(prompt_messages(row)), *reply]
+
+
+def sides(row: Row) -> list[Row]:
+    """A preference pair as two conversations, the chosen one first."""
+    return [{**row, "messages": [*as_context(prompt_messages(row)), *row[side]]} for side in SIDES]
 
 
 def as_context(messages: Sequence[Message]) -> list[Message]:

@@ -23,11 +23,17 @@ TRAINING_PER_WRITING = 25
 
 class Keeper:
     def __init__(
-        self, snapshots: Snapshots, every: int | timedelta, parts: Sequence[State], crashed_grades: Callable[[], int]
+        self,
+        snapshots: Snapshots,
+        every: int | timedelta,
+        parts: Sequence[State],
+        settle: Callable[[], None],
+        crashed_grades: Callable[[], int],
     ) -> None:
         self._snapshots = snapshots
         self._every = every
         self._parts = [*map(stateful, parts), RandomState()]  # Last, since loading another part may draw from it.
+        self._settle = settle
         self._crashed_grades = crashed_grades
         self._written_at, self._writing_seconds = time.monotonic(), 0.0
         self._background = ThreadPoolExecutor(1)
@@ -60,19 +66,19 @@ class Keeper:
         return None
 
     def after(self, step: int, last: bool) -> None:
-        told, crashed, due = zip(
-            *ranks.gather((self._crashed_at_signal, self._crashed_grades(), self._is_due(step))), strict=True
-        )
+        told, due = zip(*ranks.gather((self._crashed_at_signal, self._is_due(step))), strict=True)
         if noted := [count for count in told if count is not None]:
+            self._settle()
             self._crashed_at_signal = min(noted)
             # A shutdown ends graders too, and a step that lost grades to it is not worth keeping.
-            if max(crashed) == min(noted):
+            if max(ranks.gather(self._crashed_grades())) == min(noted):
                 self._write(step)
                 with self._explaining(step):
                     self._wait()
                 ranks.gather(None)  # The first rank to end takes the others along.
             raise SystemExit
         if not last and due[0]:
+            self._settle()
             self._write(step)
 
     def _on_signal(self, *_: object) -> None:

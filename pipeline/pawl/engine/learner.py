@@ -8,7 +8,9 @@ from typing import Any
 
 import torch
 
+from pawl.components.parts import GroupLoss
 from pawl.components.training import TrainingStage
+from pawl.engine import packing
 from pawl.engine.gradients import accumulate
 from pawl.engine.memory import fit_memory
 from pawl.engine.policy import Policy
@@ -57,7 +59,13 @@ class Learner:
         """One optimiser step on each of `parts` equal shares of `samples`."""
         if samples and not self._first_tokens:
             self._prepare(sum(len(sample.ids) for sample in samples))
-        shares = [samples[len(samples) * part // parts : len(samples) * (part + 1) // parts] for part in range(parts)]
+        units = (
+            packing.groups(samples)
+            if isinstance(self.objective.loss, GroupLoss)
+            else [[at] for at in range(len(samples))]
+        )
+        stretches = (units[len(units) * part // parts : len(units) * (part + 1) // parts] for part in range(parts))
+        shares = [[samples[at] for unit in stretch for at in unit] for stretch in stretches]
         shares[1:] = map(self._with_old_log_probs, shares[1:])
         steps = [figures for share in shares if (figures := self._step(share))]
         if not steps:

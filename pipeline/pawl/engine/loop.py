@@ -43,17 +43,26 @@ class Loop:
         self._numbers = range(1, 1)
         self._suspect: int | None = None
         """The step whose batch is to blame if training diverges now."""
+        self._lag = 0
+        """How many steps late its figures may show a fault, since its rollouts were drawn ahead."""
         self._allowed_rewinds = 0
         self._keeping = ExitStack()
 
     def steps(
-        self, learner: Learner, batches: Sequence[Batch], state: Sequence[State] | None, selection: Selection | None
+        self,
+        learner: Learner,
+        batches: Sequence[Batch],
+        state: Sequence[State] | None,
+        selection: Selection | None,
+        settle: Callable[[], None],
     ) -> Iterator[Step[Batch]]:
         self._numbers = numbers = range(self._numbers.stop, self._numbers.stop + len(batches))
         self._allowed_rewinds, learner.planned_steps = learner.options.rewinds, len(batches)
         watched: dict[str, Any] = {"steps": []}
         keeper = (
-            None if state is None else self._keeper([learner, watched, selection.state if selection else {}, *state])
+            None
+            if state is None
+            else self._keeper([learner, watched, selection.state if selection else {}, *state], settle)
         )
         with self._keeping:
             resumed = self._keeping.enter_context(keeper).restore(numbers, self._emit) if keeper else None
@@ -92,7 +101,7 @@ class Loop:
             self._snapshots.clear()
             tried = f" That is after {len(self.rewinds)} of `rewinds`, each at half the rate." if self.rewinds else ""
             raise StageError(f"{reason}{tried} Lower `lr`.") from error
-        kept = max(self._numbers.start - 1, self._suspect - LOOK_BACK)
+        kept = max(self._numbers.start - 1, self._suspect - LOOK_BACK - self._lag)
         # The last step stays, or nothing would show whether the weights are sound now.
         rewind = Rewind(reason=reason, kept=kept, skipped=self._suspect if self._suspect < self._numbers[-1] else None)
         self._snapshots.rewind(rewind)
@@ -101,4 +110,5 @@ class Loop:
     def _watch(self, history: Sequence[Mapping[str, float]], number: int) -> None:
         if self._allowed_rewinds and (symptom := diagnose(history)):
             self._suspect = number - SUSTAINED  # A step's figures are of the weights that the one before left.
+            self._lag = int(max(step.get("staleness", -1) for step in history)) + 1
             raise DivergenceError(symptom)

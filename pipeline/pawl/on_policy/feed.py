@@ -45,15 +45,13 @@ _QUEUES = TypeAdapter(tuple[dict[int, Drawn], list[_Ahead]], config=ConfigDict(s
 
 class Feed:
     def __init__(self, training: Training, parts: Sequence[Part], threaded: bool) -> None:
-        self._training, self._parts, stage = training, parts, training.stage
-        # The last step of a block of n that was drawn a block ahead lags by 2n - 1.
-        self._block = math.ceil(training.total_steps / stage.phases if stage.phases else stage.max_staleness / 2) or 1
+        self._training, self._parts = training, parts
         self._copy = training.follower() if threaded else None
         self._thread = ThreadPoolExecutor(1) if threaded else None
+        self._in_sync = True
         self._ready: dict[int, Drawn] = {}
         self._ahead: list[_Ahead] = []
         self._pending: Callable[[], list[_Ahead]] | None = None
-        self._extra_tokens = 0
 
     def __enter__(self) -> Self:
         training = self._training
@@ -69,7 +67,6 @@ class Feed:
                     "The sampler shares the learner's device, so they took turns. A vLLM server need not."
                 )
             self._resources = stack.pop_all()
-        self._in_sync = True
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -77,29 +74,33 @@ class Feed:
 
     def take(self, step: int) -> Drawn:
         if step not in self._ready:
-            self._settle()
+            self.settle()
             self._sync()
             block = self._block_of(step)
             ahead = [each for each in self._ahead if each.draw.step in block] or self._begin(block, step, None)()
             self._ready, self._ahead = {each.draw.step: self._complete(each) for each in ahead}, []
             if self._training.stage.max_staleness and block.stop < self._training.total_steps:
                 self._pending = self._begin(self._block_of(block.stop), step, self._thread)
-        return self._ready.pop(step)
+        self._training.figures = (drawn := self._ready.pop(step)).figures
+        return drawn
 
-    def end_step(self, step: int) -> None:
+    def end_step(self) -> None:
         self._in_sync = False
-        if (every := self._training.stage.eval_every) and (step + 1) % every == 0:
-            self._settle()  # A metric samples with the same engine.
         self._rollouts.check_grades()  # Before the step's snapshot, which would otherwise fail every later run.
 
+    def settle(self) -> None:
+        if self._pending:
+            self._ahead, self._pending = self._pending(), None
+            self._rollouts.check_grades()
+
     def sample(self, prompts: Sequence[Prompt], sampling: Sampling, graded: bool) -> list[Group]:
-        rollouts = replace(self._rollouts, sampling=sampling, grading=self._rollouts.grading if graded else None)
-        groups = rollouts.draw(prompts) if prompts else []
-        self._extra_tokens += sum(len(each.completion.ids) for group in groups for each in group.rollouts)
+        groups = self._rollouts.like(sampling, graded).draw(prompts) if prompts else []
+        self._training.figures["sampled_tokens"] += sum(
+            len(each.completion.ids) for group in groups for each in group.rollouts
+        )
         return groups
 
     def state_dict(self) -> dict[str, Any]:
-        self._settle()
         queues = _QUEUES.dump_json(self._with_rows(self._ready, self._ahead, lambda index: {}))
         return {"rollouts": self._rollouts.state_dict(), "queues": queues.decode()}
 
@@ -110,7 +111,14 @@ class Feed:
         self._in_sync = False
 
     def _block_of(self, step: int) -> range:
-        return range(step, min(step - step % self._block + self._block, self._training.total_steps))
+        """From `step` to the end of its block."""
+        stage, total = self._training.stage, self._training.total_steps
+        if stage.phases:
+            return range(step, math.ceil((step * stage.phases // total + 1) * total / stage.phases))
+        size = (
+            math.ceil(stage.max_staleness / 2) or 1
+        )  # The last of n steps that are drawn a block ahead lags by 2n - 1.
+        return range(step, min(step - step % size + size, total))
 
     def _sync(self) -> None:
         if not self._in_sync:
@@ -118,16 +126,13 @@ class Feed:
                 self._copy.move_towards(self._training.weights())
             self._rollouts.sync()
 
-    def _settle(self) -> None:
-        if self._pending:
-            self._ahead, self._pending = self._pending(), None
-
     def _begin(self, steps: range, now: int, thread: ThreadPoolExecutor | None) -> Callable[[], list[_Ahead]]:
+        self._training.figures = {}
         draws = list(map(self._training.draw_of, steps))
 
         def sample() -> list[Callable[[], list[Group]]]:
             return [
-                replace(self._rollouts, sampling=sampling).begin([p for draw in alike for p in draw.prompts])
+                self._rollouts.like(sampling).begin([p for draw in alike for p in draw.prompts])
                 for sampling, alike in groupby(draws, lambda draw: draw.sampling)
             ]
 
@@ -140,12 +145,11 @@ class Feed:
         return finish
 
     def _complete(self, ahead: _Ahead) -> Drawn:
-        draw, groups, self._extra_tokens = ahead.draw, ahead.groups, 0
-        figures = describe(groups)
+        draw, groups = ahead.draw, ahead.groups
+        self._training.figures = figures = describe(groups)
         for part in self._parts:
             groups = part.after_draw(draw, groups)
-        figures["sampled_tokens"] += self._extra_tokens
-        if self._block > 1 or self._training.stage.max_staleness:
+        if self._training.stage.phases or self._training.stage.max_staleness:
             figures["staleness"] = draw.step - ahead.sampled_at
         if figures.get("staleness"):
             groups = [group.changed(lambda rollout: replace(rollout, stale=True)) for group in groups]

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Self, TypeVar
 
 from pawl.components.kinds import Reward
 from pawl.components.options import find
-from pawl.components.parts import Part
+from pawl.components.parts import Anchor, Part
 from pawl.data.rows import Row
 from pawl.data.views import View
 from pawl.grades import Grading
@@ -48,7 +48,8 @@ class Training:
         options = stage.model_copy(update={"compile": False}) if self._threaded else stage
         self.learner = ctx.learner(policy, options, stage.loss)
         self._kept: list[State] = []
-        self._figures: dict[str, float] = {}
+        self.figures: dict[str, float] = {}
+        """Of the step whose rollouts are being completed or learnt from."""
         self._resources = ExitStack()
 
     def __enter__(self) -> Self:
@@ -69,15 +70,17 @@ class Training:
         self._resources.close()
 
     def steps(self) -> Iterator[Sequence[Group]]:
-        for step in self.ctx.steps(self.learner, range(self.total_steps), state=[self._feed, *self._kept]):
-            self.step, self._figures = step.batch, step.figures
-            drawn = self._feed.take(self.step)
-            self.log(drawn.figures)
+        feed = self._feed
+        for step in self.ctx.steps(self.learner, range(self.total_steps), [feed, *self._kept], feed.settle):
+            self.step = step.batch
+            drawn = feed.take(self.step)
             self.learner.objective = replace(self.learner.objective, temperature=drawn.temperature)
             yield drawn.groups
-            for part in self._parts:
-                part.after_step(step.figures)
-            self._feed.end_step(self.step)
+            # Anchors may change the weights, which other parts follow.
+            for part in sorted(self._parts, key=lambda part: not isinstance(part, Anchor)):
+                part.after_step(drawn.figures)
+            step.log(drawn.figures)
+            feed.end_step()
         for part in self._parts:
             part.finish()
 
@@ -90,7 +93,8 @@ class Training:
         return state
 
     def log(self, figures: Mapping[str, float]) -> None:
-        self._figures.update({name: float(value) for name, value in figures.items()})
+        """A point on each curve. From `after_draw` on."""
+        self.figures.update({name: float(value) for name, value in figures.items()})
 
     def random(self, *purpose: object) -> Random:
         """The same numbers for the same purpose, such as a name and a step. So it has no state to keep."""

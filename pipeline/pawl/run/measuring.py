@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pawl.check.uses import private_names
+from pawl.components.options import ModelRef, replaced
 from pawl.config.plan import Plan, plan_of, sound
 
 
@@ -17,7 +18,11 @@ def measuring_only(plan: Plan, model: str | Path | None) -> Plan:
     changes: dict[str, Any] = {"stages": reviews or ["evaluate"], "gates": {}, "release": None}
     if model is not None:
         changes["model"] = str(Path(folder).absolute()) if isdir(folder := expanduser(model)) else str(model)
-    return replace(sound(*plan_of({**plan.document, **changes}, plan.folder)), private=private_names(plan))
+    cut_down = sound(*plan_of({**plan.document, **changes}, plan.folder))
+    # To a metric, base is still the file's model. Or `drift` would compare a model with itself.
+    base = plan.pipeline.model if model is not None else ModelRef("base")
+    pipeline = replaced(cut_down.pipeline, ModelRef, lambda name: base if name == "base" else name)
+    return replace(cut_down, pipeline=pipeline, private=private_names(plan))
 
 
 def _ungated(entry: Any) -> Any:

@@ -16,7 +16,9 @@ def recipe(plan: Plan, setup: Setup) -> str:
     return digest(
         {
             # An option that a later Pawl adds has its default, and so leaves this as it is.
-            "options": [(where, each.uses, _chosen(each)) for where, each in locate(first_tries, Component)],
+            "options": [
+                (where, each.variant or each.uses, _chosen(each)) for where, each in locate(first_tries, Component)
+            ],
             "data": {name: setup.data[name].digest for data in find(stages, DataRef) for name in data.names},
             "models": {name: setup.models.get(name) for name in find(stages, ModelRef) if name not in moving},
             "files": [files_digests(stages, plan.folder), list(map(file_digest, plan.plugins))],

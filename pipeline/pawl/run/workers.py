@@ -92,7 +92,7 @@ class Workers:
 
     def inspection(self, job: InspectJob) -> Inspection:
         """`job.model` is in the store, and so named by its content."""
-        read = [(reading.data.digest, reading.whole) for reading in job.readings]
+        read = [(reading.data.digest, reading.form) for reading in job.readings]
         key = digest([job.model.name, job.chat, read, version("transformers"), code_digests(InspectJob)])
         found = self._workspace.inspections.get(key)
         if found is None or not all(map(self._workspace.tokens.holds, found.tokenized)):

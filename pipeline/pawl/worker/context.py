@@ -117,9 +117,13 @@ class Context:
             )
             if not (self._snapshots and (self._resumes_draws if resumable is None else resumable)):
                 return rollouts.draw(prompts, advance)
-            self._resumable_draws += 1
-            size = max(1, COMPLETIONS[policy.device.type] * ranks.size() // count)
-            return draw_in_parts(rollouts, prompts, size, self._snapshots.parts(self._resumable_draws), advance)
+            return self._draw_in_parts(self._snapshots, rollouts, prompts, advance, keep_last=False)
+
+    def draw(self, rollouts: Rollouts, prompts: Sequence[Prompt], advance: Callable[[int], None]) -> list[Group]:
+        """One of a metric's several draws. A measurement that was interrupted does not repeat it."""
+        if not (self._snapshots and self._resumes_draws):
+            return rollouts.begin(prompts, advance)()
+        return self._draw_in_parts(self._snapshots, rollouts, prompts, advance, keep_last=True)
 
     def progress(self, label: str, total: int) -> Callable[[int], None]:
         """Show a bar, and return the function that advances it."""
@@ -150,6 +154,19 @@ class Context:
                     snapshots.clear()
             found[name] = scores
         return found
+
+    def _draw_in_parts(
+        self,
+        snapshots: Snapshots,
+        rollouts: Rollouts,
+        prompts: Sequence[Prompt],
+        advance: Callable[[int], None],
+        keep_last: bool,
+    ) -> list[Group]:
+        self._resumable_draws += 1
+        count = max((prompt.count for prompt in prompts), default=1)
+        size = max(1, COMPLETIONS[self._setup.platform.device] * ranks.size() // count)
+        return draw_in_parts(rollouts, prompts, size, snapshots.parts(self._resumable_draws), advance, keep_last)
 
     def _load(
         self, checkpoint: str, frozen: bool, chat: Chat | None = None, shared: bool = True, lora: Lora | None = None

@@ -29,7 +29,7 @@ def inspect(job: InspectJob, emit: Emit) -> Inspection:
         raise InputError(f"{job.model} is no causal language model that transformers loads: {reason}") from None
     store = Workspace(job.workspace).tokens
     tokenized = [
-        store.get(each.data, renderer, each.whole, progress(emit, f"tokenising {each.name}", each.data.rows))
+        store.get(each.data, renderer, each.form, progress(emit, f"tokenising {each.name}", each.data.rows))
         for each in job.readings
     ]
     return Inspection(size=size, tokenized=tokenized)

@@ -10,6 +10,7 @@ from pawl.components.base import Component
 from pawl.components.kinds import Metric, Sampler, Stage
 from pawl.components.options import Options, find
 from pawl.data.chat import Chat
+from pawl.data.rows import Form
 from pawl.store.digests import code_digests, digest
 from pawl.store.rows import DataSet
 from pawl.worker.resources import Placement
@@ -36,8 +37,7 @@ class DetectJob(BaseModel, frozen=True):
 class Reading(BaseModel, frozen=True):
     name: str
     data: DataSet
-    whole: bool
-    """Conversations to learn, or else their prompts."""
+    form: Form
 
 
 class InspectJob(BaseModel, frozen=True):

@@ -18,7 +18,12 @@ _DRAWN = TypeAdapter(list[tuple[list[int], list[Rollout]]], config=ConfigDict(se
 
 
 def draw_in_parts(
-    rollouts: Rollouts, prompts: Sequence[Prompt], size: int, folder: Path, advance: Callable[[int], None]
+    rollouts: Rollouts,
+    prompts: Sequence[Prompt],
+    size: int,
+    folder: Path,
+    advance: Callable[[int], None],
+    keep_last: bool,
 ) -> list[Group]:
     from pawl.engine.states import read
 
@@ -27,7 +32,7 @@ def draw_in_parts(
 
     groups: list[Group] = []
     state = None
-    while len(groups) + size < len(prompts) and (kept := ranks.on_first(read)(path(len(groups)))):
+    while len(groups) < len(prompts) and (kept := ranks.on_first(read)(path(len(groups)))):
         drawn, state = _DRAWN.validate_json(kept["drawn"]), kept["state"]
         part = zip(prompts[len(groups) : len(groups) + size], drawn, strict=True)
         groups += [Group(prompt.row, *each, prompt.index) for prompt, each in part]
@@ -36,7 +41,7 @@ def draw_in_parts(
         advance(sum(len(group.rollouts) for group in groups))
     for start in range(len(groups), len(prompts), size):
         groups += rollouts.begin(prompts[start : start + size], advance)()
-        if len(groups) < len(prompts) and not rollouts.outage:
+        if (keep_last or len(groups) < len(prompts)) and not rollouts.outage:
             text = _DRAWN.dump_json([(list(each.prompt_ids), list(each.rollouts)) for each in groups[start:]]).decode()
             _keep(path(start), {"drawn": text, "state": rollouts.state_dict()})
     return groups

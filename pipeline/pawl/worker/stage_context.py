@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -13,6 +13,7 @@ import numpy as np
 from pawl import ranks
 from pawl.components.parts import Loss
 from pawl.components.training import ADAPTER, TrainingStage
+from pawl.data.rows import Form, Row, sides
 from pawl.data.views import View
 from pawl.errors import DivergenceError, StageError
 from pawl.gates.scores import Scores
@@ -21,6 +22,7 @@ from pawl.results import Outcome
 from pawl.samples import Sample
 from pawl.store.rows import DataSet
 from pawl.store.snapshots import Snapshots
+from pawl.store.tokens import Tokens
 from pawl.worker.context import Context
 from pawl.worker.events import Emit, StepMetrics
 from pawl.worker.jobs import StageJob
@@ -68,19 +70,34 @@ class StageContext(Context):
 
     def samples(self, policy: Policy, data: str, max_length: int | None = None) -> Sequence[Sample]:
         """The conversations of a data set or a mix, tokenised. Longer ones are dropped and counted, never cut."""
+        return self._fitting(policy, data, max_length, "conversations", lambda tokens, rows: tokens.sample)
+
+    def pairs(self, policy: Policy, data: str, max_length: int | None = None) -> Sequence[list[Sample]]:
+        """As `samples`, for preference pairs. Each is the chosen side and then the rejected one."""
+        learnt = policy.renderer.supervised
+        return self._fitting(policy, data, max_length, "pairs", lambda _, rows: lambda at: learnt(sides(rows[at])))
+
+    def _fitting(
+        self,
+        policy: Policy,
+        data: str,
+        max_length: int | None,
+        form: Form,
+        reader: Callable[[Tokens, Sequence[Row]], Callable[[int], Item]],
+    ) -> Sequence[Item]:
         limit = min(max_length or policy.context_length, policy.context_length)
         counts = Counter[str]()
 
-        def read(name: str, data_set: DataSet) -> Sequence[Sample]:
+        def read(name: str, data_set: DataSet) -> Sequence[Item]:
             store = self._workspace.tokens
-            tokenized = store.get(data_set, policy.renderer, True, self.progress("tokenising", data_set.rows))
+            tokenized = store.get(data_set, policy.renderer, form, self.progress("tokenising", data_set.rows))
             if tokenized.first_unfit:
                 raise StageError(f'A row of "{name}" cannot be learnt: {tokenized.first_unfit}')
             tokens = store.open(tokenized)
             if not len(kept := np.flatnonzero(tokens.lengths <= limit)):
                 raise StageError(f'All rows of "{name}" are longer than {limit} tokens. Raise `max_length`.')
             counts.update(rows=len(kept), dropped_rows=data_set.rows - len(kept))
-            return View(tokens.sample, kept)
+            return View(reader(tokens, self._workspace.data.rows(data_set, name)), kept)
 
         samples = self._mixed(data, read)
         self.log(counts)
@@ -106,15 +123,27 @@ class StageContext(Context):
         return Learner(policy, options, Objective(loss, reference, teacher=teacher))
 
     def steps(
-        self, learner: Learner, batches: Sequence[Item], state: Sequence[State] | None = None
+        self,
+        learner: Learner,
+        batches: Sequence[Item],
+        state: Sequence[State] | None = None,
+        settle: Callable[[], None] = lambda: None,
     ) -> Iterator[Step[Item]]:
-        """`state` is all else that one step hands to the next. Without it, the loop takes no snapshots."""
+        """`state` is all else that one step hands to the next. Without it, the loop takes no snapshots.
+
+        `settle` finishes work in the background. It is called before a snapshot or a measurement.
+        """
         from pawl.engine.selection import Selection
 
-        selection = None
-        if metric := learner.options.eval_metric:
-            selection = Selection(learner, partial(self.measure, metric, learner.policy), metric.higher_is_better)
-        yield from self._loop.steps(learner, batches, None if state is None else [self._record, *state], selection)
+        def measure() -> Scores:
+            assert metric
+            settle()
+            return self.measure(metric, learner.policy)
+
+        metric = learner.options.eval_metric
+        selection = Selection(learner, measure, metric.higher_is_better) if metric else None
+        kept = None if state is None else [self._record, *state]
+        yield from self._loop.steps(learner, batches, kept, selection, settle)
         if selection:
             figures, note = selection.take_best()
             self.log(figures)

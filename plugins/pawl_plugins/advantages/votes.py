@@ -44,7 +44,9 @@ class Votes(Advantage):
         return [prompt_weight * float(each) for each in np.average(by_label, axis=0, weights=weights)]
 
     def faults(self, stage: OnPolicyStage) -> Iterable[str]:
-        return voting_faults(stage.reward) if stage.reward else ["add a `reward`, which reads the answers to vote on."]
+        yield from voting_faults(stage.reward) if stage.reward else ["add a `reward`, to read the answers."]
+        for early in (each.uses for each in stage.exploration if each.stops_early):
+            yield f"{early} stops rollouts before they can vote. Remove one of the two."
 
     @property
     def _reward(self) -> Reward:

@@ -32,7 +32,7 @@ class Refill(Exploration):
             more = self.training.sample(self.training.planned(draw.step, alternative)[:wanted], draw.sampling)
             kept += self._telling(more)
             tried += len(more)
-        self.training.log({"refill/tried": tried, "refill/filled": min(1, len(kept) / len(groups))})
+        self.training.log({"refill/tried": tried, "refill/filled": min(1, len(kept) / max(1, len(groups)))})
         return kept[: len(groups)]
 
     def needs_grades(self) -> bool:

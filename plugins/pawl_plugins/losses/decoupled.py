@@ -57,8 +57,6 @@ class Decoupled(GroupLoss):
     def faults(self, stage: OnPolicyStage) -> Iterable[str]:
         if find(stage, Shaping) or any(each != GroupRelative() for each in find(stage, Advantage)):
             yield "it reads only which rollouts are correct, so `shaping` and `advantage` do nothing. Remove them."
-        if stage.batch_size % stage.updates:
-            yield "it needs whole groups, so `updates` must divide `batch_size`."
 
 
 class _Movement(Loss):

@@ -83,11 +83,15 @@ class Blended(Loss):
         share = ramp(*self.teacher_share, self.training.step, self.ramp_steps)
         leads = read(samples, lambda it: it.prediction.compare(it.teacher, _targets_lead, it.ids, share))
         returns = [lfilter([1], [1, -self.discount], lead[::-1])[::-1] for lead in leads]
-        credited = [sample.noting(to_come=each) for sample, each in zip(samples, returns, strict=True)]
-        return [Term(self, credited, figures={"divergence": -float(np.concatenate(leads).mean())})]
+        credited = [s.noting(lead=lead, to_come=total) for s, lead, total in zip(samples, leads, returns, strict=True)]
+        return [Term(self, credited)]
 
     def per_token(self, tokens: Tokens) -> tuple[Tensor, dict[str, Tensor]]:
-        return -tokens.chosen * tokens.column("to_come"), {}
+        # The paper's slope, on a value that falls as the student nears the target, as a loss is watched to do.
+        divergence = -tokens.column("lead")
+        return divergence - (tokens.chosen - tokens.chosen.detach()) * tokens.column("to_come"), {
+            "divergence": divergence
+        }
 
 
 def _targets_lead(student: Tensor, teacher: Tensor, ids: Tensor, share: float) -> Tensor:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from pawl import Group, Prompt, Reward, Rollouts, Row, Sampling
+from pawl import Group, Prompt, Reward, Row, Sampling
 from pawl_plugins.voting import answers, votes
 
 if TYPE_CHECKING:
@@ -15,19 +15,23 @@ if TYPE_CHECKING:
 
 class Poll:
     def __init__(
-        self, rollouts: Rollouts, policy: Policy, rows: Sequence[Row], reward: Reward, advance: Callable[[int], None]
+        self,
+        draw: Callable[[Sequence[Prompt], Sampling, bool], list[Group]],
+        sampling: Sampling,
+        policy: Policy,
+        rows: Sequence[Row],
+        reward: Reward,
     ) -> None:
-        self._rollouts, self._policy, self._reward, self._advance = rollouts, policy, reward, advance
+        """`draw` is also told whether to grade."""
+        self._draw, self._sampling, self._policy, self._reward = draw, sampling, policy, reward
         self.rows, self.questions = rows, range(len(rows))
         self.groups = [Group(row, (), ()) for row in rows]
         self.answers: list[list[str | None]] = [[] for _ in rows]
 
     def draw(self, counts: Mapping[int, int], greedy: bool = False) -> None:
-        rollouts = self._rollouts
-        if greedy:
-            rollouts = replace(rollouts, sampling=replace(rollouts.sampling, temperature=0))
+        sampling = replace(self._sampling, temperature=0) if greedy else self._sampling
         prompts = [Prompt(self.groups[index].row, count, index) for index, count in counts.items() if count > 0]
-        for group in rollouts.begin(prompts, self._advance)() if prompts else ():
+        for group in self._draw(prompts, sampling, True) if prompts else ():
             self.answers[group.index] += answers(self._reward, group)
             self.groups[group.index] = replace(group, rollouts=[*self.groups[group.index].rollouts, *group.rollouts])
 
@@ -39,8 +43,7 @@ class Poll:
         """The model's greedy replies. A text that its context cannot hold gets an empty one."""
         prompt, room = self._policy.renderer.prompt, self._policy.context_length
         fitting = [text for text in texts if len(prompt([{"role": "user", "content": text}])) < room]
-        rollouts = replace(self._rollouts, grading=None, sampling=Sampling(max_tokens, temperature=0))
-        groups = rollouts.draw([Prompt({"prompt": text}) for text in fitting]) if fitting else []
+        groups = self._draw([Prompt({"prompt": text}) for text in fitting], Sampling(max_tokens, 0), False)
         replies = {text: group.rollouts[0].text for text, group in zip(fitting, groups, strict=True)}
         return [replies.get(text, "") for text in texts]
 

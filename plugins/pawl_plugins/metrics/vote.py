@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from pawl import Context, DataRef, Metric, Sampling, Scores, chunks, describe, prompt_messages
+from pawl import Context, DataRef, Group, Metric, Prompt, Sampling, Scores, chunks, describe, prompt_messages
 from pawl_plugins.metrics import scores_of
 from pawl_plugins.metrics.poll import Poll, confidence
 from pawl_plugins.rewards.thinking import without_thinking
@@ -50,10 +50,14 @@ class Vote(Metric):
         return EarlyStopping, Adaptive, ByDifficulty, Blend
 
     def measure(self, ctx: Context, policy: Policy) -> Scores:
-        rows = ctx.rows(self.data)
-        with ctx.rollouts(policy, self.reward, Sampling(self.max_tokens, self.temperature)) as rollouts:
-            poll = Poll(rollouts, policy, rows, self.reward, ctx.progress("voting", len(rows) * self.samples))
-            self.conduct(poll, Random(ctx.seed))
+        rows, sampling = ctx.rows(self.data), Sampling(self.max_tokens, self.temperature)
+        advance = ctx.progress("voting", len(rows) * self.samples)
+        with ctx.rollouts(policy, self.reward, sampling) as rollouts:
+
+            def draw(prompts: Sequence[Prompt], sampling: Sampling, graded: bool) -> list[Group]:
+                return ctx.draw(rollouts.like(sampling, graded), prompts, advance) if prompts else []
+
+            self.conduct(poll := Poll(draw, sampling, policy, rows, self.reward), Random(ctx.seed))
         groups = poll.groups
         extras = {
             "samples": [len(group.rollouts) for group in groups],

@@ -46,17 +46,17 @@ class Merge(Stage):
         import torch
 
         policy, reference = ctx.load_policy(frozen=True), ctx.load_model(self.reference)
-        require_alike(policy, reference, f'"{self.reference}"')
+        start = _matched(policy, reference, self.reference)
         if reference.folder == policy.folder and not self.models:
             ctx.note(f'The head is "{self.reference}" itself, so there was nothing to merge.')
             return
         usual = 1 / max(2, 1 + len(self.models)) if self.weight is None else self.weight
-        random, start = torch.Generator().manual_seed(ctx.seed), dict(reference.model.named_parameters())
+        random = torch.Generator().manual_seed(ctx.seed)
         for name, weight in policy.model.named_parameters():
             weight.copy_(start[name] + usual * self.thinned(weight - start[name], random))
         for each in self.models:
-            require_alike(policy, other := ctx.load_model(each.model), f'"{each.model}"')
-            theirs, share = dict(other.model.named_parameters()), usual if each.weight is None else each.weight
+            theirs = _matched(policy, ctx.load_model(each.model), each.model)
+            share = usual if each.weight is None else each.weight
             for name, weight in policy.model.named_parameters():
                 weight += share * self.thinned(theirs[name] - start[name], random)
         ctx.save(policy)
@@ -72,7 +72,20 @@ class Merge(Stage):
         return change
 
 
+def _matched(policy: Policy, other: Policy, name: str) -> dict[str, Tensor]:
+    """Another model's weights. If its head is not its embeddings, the policy's cannot stay so."""
+    from torch.nn import Parameter
+
+    from pawl.engine import is_tied
+
+    require_alike(policy, other, f'"{name}"')
+    if is_tied(policy.model) and not is_tied(other.model):
+        head = policy.model.get_output_embeddings()
+        head.weight = Parameter(head.weight.clone(), requires_grad=False)
+    return dict(other.model.state_dict())
+
+
 def require_alike(policy: Policy, other: Policy, name: str) -> None:
-    ours, theirs = ({name: w.shape for name, w in each.model.named_parameters()} for each in (policy, other))
+    ours, theirs = ({name: w.shape for name, w in each.structure.state_dict().items()} for each in (policy, other))
     if ours != theirs or policy.tokenizer.get_vocab() != other.tokenizer.get_vocab():
         raise StageError(f"{name} has other shapes or another tokenizer. Name a relative of this checkpoint.")

@@ -14,15 +14,12 @@ from pawl import (
     Group,
     GroupLoss,
     Loss,
-    Row,
     Sample,
     Sampling,
     Stage,
     StageContext,
     StageError,
     View,
-    chunks,
-    conversation,
 )
 from pawl_plugins.losses.preference import Dpo
 from pawl_plugins.methods import PREFER
@@ -32,8 +29,6 @@ from pawl_plugins.voting import VotingReward, answers, votes
 if TYPE_CHECKING:
     from pawl.engine import Policy
 
-SIDES = ("chosen", "rejected")
-ROWS_AT_ONCE = 500
 Pair = Sequence[Sample]
 
 
@@ -61,7 +56,7 @@ class _OnPairs(Offline):
 class Prefer(_OnPairs):
     """Make each row's chosen response likelier than its rejected one."""
 
-    reads = "conversations"
+    reads = "pairs"
     methods: ClassVar = PREFER
 
     max_length: PositiveInt | None = None
@@ -72,29 +67,10 @@ class Prefer(_OnPairs):
         return (SelfConsistent,)
 
     def columns(self) -> Collection[str]:
-        return SIDES
+        return ("chosen", "rejected")
 
     def pairs(self, ctx: StageContext, policy: Policy) -> Sequence[Pair]:
-        rows, limit = ctx.rows(self.data), min(self.max_length or policy.context_length, policy.context_length)
-        advance, kept = ctx.progress("tokenising", len(rows)), []
-        for indices in chunks(range(len(rows)), ROWS_AT_ONCE):
-            rendered = policy.renderer.render([side for index in indices for side in _sides(rows[index])])
-            for index, pair in zip(indices, chunks(rendered, len(SIDES)), strict=True):
-                lengths = []
-                for name, side in zip(SIDES, pair, strict=True):
-                    if isinstance(side, Exception):
-                        raise StageError(
-                            f'The {name} side of row {index + 1} of "{self.data}" cannot be learnt: {side}'
-                        )
-                    lengths.append(len(side.ids))
-                kept += [index] if max(lengths) <= limit else []
-            advance(len(indices))
-        if not kept:
-            raise StageError(f'All pairs of "{self.data}" are longer than {limit} tokens. Raise `max_length`.')
-        ctx.log({"rows": len(kept), "dropped_rows": (dropped := len(rows) - len(kept))})
-        if dropped:
-            ctx.note(f"Dropped {dropped} of {len(rows)} pairs: they are longer than {limit} tokens.")
-        return View(lambda index: policy.renderer.supervised(_sides(rows[index])), kept)
+        return ctx.pairs(policy, self.data, self.max_length)
 
 
 class SelfConsistent(_OnPairs):
@@ -148,11 +124,6 @@ class SelfConsistent(_OnPairs):
         ctx.log({"pairs": len(pairs)})
         ctx.note(f"{len(pairs)} of {len(rows)} prompts gave a pair.")
         return list(pairs)
-
-
-def _sides(row: Row) -> list[Row]:
-    opening = conversation({"prompt": row["prompt"]})
-    return [{**row, "messages": [*opening, *row[side]]} for side in SIDES]
 
 
 def _numbered(pairs: Sequence[Pair]) -> list[Sample]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
-from pawl import Group, ModelRef, OnPolicyStage, Rollout, Row, StageError, Teacher, prompt_messages, ranks
+from pawl import Group, Loss, ModelRef, OnPolicyStage, Rollout, Row, StageError, Teacher, find, prompt_messages, ranks
 from pawl_plugins.rewards.thinking import without_thinking
 from pawl_plugins.templates import reworded, slots
 
@@ -188,5 +188,5 @@ class Verdicts(Hinting):
         return [Hint(self.right), Hint(self.wrong)]
 
     def faults(self, stage: OnPolicyStage) -> Iterable[str]:
-        if stage.loss.needs_teacher():
+        if any(loss.needs_teacher() for loss in find(stage, Loss)):
             yield "it tells the teacher nothing that a student could learn. Use `teacher: solution` or `sibling`."
