@@ -1,7 +1,7 @@
 """Times each method through `pawl run`: `python -m benchmarks.methods [METHOD ...] [--batch-size N]`.
 
-The task is sums of three numbers, which the model gets right about one time in three. The rate is too low to change
-it, so each method meets the same model. A step's figures are the means of all steps but the first.
+The prompts are sums, and the reward calls one reply in three correct by a hash of its text, so that every method has
+something to learn. The rate is too low to change the model. A step's figures are the means of all steps but the first.
 """
 
 import argparse
@@ -19,9 +19,26 @@ from benchmarks.stages import latest_attempts, steps_of
 from pawl import chunks
 from pawl_plugins.methods import DISTILL, MERGE, PREFER, RLVR, SELF_TRAIN
 
-STAGES_A_RUN = 8
+STAGES_A_RUN = 12
 """Each leaves a checkpoint, so runs have workspaces of their own."""
-SAMPLED = {"data": "train", "reward": "math", "max_tokens": 40}
+SAMPLED = {"data": "train", "reward": "by_chance", "max_tokens": 32}
+PLUGIN = """
+from zlib import crc32
+from pawl import Reward, hookimpl
+
+class ByChance(Reward):
+    uses = "by_chance"
+
+    def answer(self, row, completion):
+        return str(crc32(completion.encode()) % 3)
+
+    def score(self, rows, completions):
+        return [float(self.answer({}, each) == "0") for each in completions]
+
+@hookimpl
+def pawl_rewards():
+    return [ByChance]
+"""
 OWN = {
     "recap": {"anchor": {"data": "train"}},
     "drift": {"loss": {"warmup_steps": 0}},
@@ -49,15 +66,22 @@ def rows(count: int) -> list[dict[str, str]]:
     chooser, found = random.Random(0), []
     for a, b, c in ([chooser.randrange(2, 30) for _ in range(3)] for _ in range(count)):
         right, wrong = (f"{a} + {b} = {a + b}\n{a + b} + {c} = {a + b + c + slip}" for slip in (0, 1))
-        found.append({"prompt": f"{a} + {b} + {c} =", "answer": str(a + b + c), "chosen": right, "rejected": wrong})
+        found.append(
+            {
+                "prompt": f"What is {a} + {b} + {c}? Reply in a few words.",
+                "answer": str(a + b + c),
+                "chosen": right,
+                "rejected": wrong,
+            }
+        )
     return found
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("methods", nargs="*", metavar="METHOD")
-    parser.add_argument("--steps", type=int, default=4)
-    parser.add_argument("--batch-size", type=int, default=4)
+    parser.add_argument("--steps", type=int, default=3)
+    parser.add_argument("--batch-size", type=int, default=2)
     arguments = parser.parse_args()
     known = stages(arguments.steps, arguments.batch_size)
     print("| Method | Stage | Step | Sampled tokens | Learnt tokens |\n" + "|---" * 5 + "|")
@@ -69,7 +93,8 @@ def main() -> None:
                 entries.append(known[name] | {"name": name, "on_failure": "continue"})
             (folder / "train.json").write_text(json.dumps(rows(arguments.steps * arguments.batch_size)))
             pipeline = {"name": "methods", "model": SMALL, "data": {"train": "train.json"}, "stages": entries}
-            (folder / "pipeline.yaml").write_text(json.dumps(pipeline))
+            (folder / "by_chance.py").write_text(PLUGIN)
+            (folder / "pipeline.yaml").write_text(json.dumps(pipeline | {"plugins": ["by_chance.py"]}))
             pawl(folder, "run", "pipeline.yaml")
             attempts = latest_attempts(folder)
             for name in names:
