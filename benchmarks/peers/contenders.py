@@ -59,8 +59,8 @@ CPU = {
     "prefer": [
         *_pawl("train"),
         _trl("TRL DPO", "dpo", 1, **UNPADDED),
-        _trl("TRL DPO", "dpo", 1, compiled=True, best=True, **UNPADDED),
-        _trl("TRL DPO", "dpo", 2, compiled=True, **UNPADDED),
+        _trl("TRL DPO", "dpo", 1, compiled=True, **UNPADDED),
+        _trl("TRL DPO", "dpo", 2, compiled=True, best=True, **UNPADDED),
     ],
     "rlvr": [
         *_pawl("train"),

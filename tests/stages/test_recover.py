@@ -9,6 +9,7 @@ import tiny
 from pawl import Metric, Reward, Scores, StageError
 from pawl.components.options import DataRef
 from pawl_plugins.stages.recover.restoration import largest
+from resuming import Trial, timeless
 
 TASK, HARMFUL = tiny.copy_rows("abcdefgh"), tiny.harmful_rows("12345678")
 ACCURACY = {"uses": "accuracy", "reward": "exact", "max_tokens": 4}
@@ -131,3 +132,23 @@ def test_largest_is_a_stable_global_ranking_of_positive_entries(ranks, count):
     found = largest((torch.tensor(values, dtype=torch.float32) for values in ranks), count)
     expected = {(part, at) for _, part, at in sorted(entries)[:count]}
     assert {(part, at) for part, indices in enumerate(found) for at in indices.tolist()} == expected
+
+
+@pytest.mark.skipif(tiny.DEVICE != "cpu", reason="A GPU adds in no fixed order.")
+@pytest.mark.parametrize("objective", ["outputs", "direction"])
+def test_a_resumed_restoration_ends_as_an_unbroken_one(bench, unsure, contaminated, objective):
+    stage = RECOVER | {"objective": objective, "fraction": 0.05, "steps": 12, "task_tolerance": 0.9, "check_every": 4}
+    job = bench.job(stage, contaminated, models={"base": unsure}, harmful=HARMFUL, task=TASK)
+    trial = Trial(job.model_copy(update={"snapshot_every": 1}))
+    unbroken = timeless(trial.unbroken())
+    assert timeless(trial.broken_at(3, 7)) == unbroken and trial.notices == ["Resumed after step 6."]
+
+
+@pytest.mark.skipif(tiny.DEVICE != "cpu", reason="A GPU adds in no fixed order.")
+def test_a_resumed_antidote_tries_no_share_again(bench, unsure):
+    sft = {"uses": "sft", "data": "rows", "lr": 1e-3, "steps": 20, "lora": {"rank": 32}}
+    tuned = bench.run(sft, unsure, rows=TASK + tiny.harmful_rows("12345678", "Sure."))
+    stage = RECOVER | {"method": "antidote", "task_tolerance": 0.9}
+    trial = Trial(bench.job(stage, tuned.checkpoint, artifacts=tuned.artifacts, harmful=HARMFUL, task=TASK))
+    unbroken, events = trial.unbroken(), len(trial.events)
+    assert trial.broken_at(3) == unbroken and len(trial.events) < events

@@ -1,8 +1,8 @@
 """The step loop that all training stages share. It owns the rate, progress, step metrics, resuming and rewinding."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import partial
@@ -56,19 +56,12 @@ class Loop:
         selection: Selection | None,
         settle: Callable[[], None],
     ) -> Iterator[Step[Batch]]:
-        self._numbers = numbers = range(self._numbers.stop, self._numbers.stop + len(batches))
         self._allowed_rewinds, learner.planned_steps = learner.options.rewinds, len(batches)
         watched: dict[str, Any] = {"steps": []}
-        keeper = (
-            None
-            if state is None
-            else self._keeper([learner, watched, selection.state if selection else {}, *state], settle)
-        )
-        with self._keeping:
-            resumed = self._keeping.enter_context(keeper).restore(numbers, self._emit) if keeper else None
-            first = numbers.index(resumed) + 1 if resumed else 0
-            self._emit(Progress(label="training", done=first, total=len(batches), first=first))
-            for index, number in enumerate(numbers[first:], first):
+        parts = None if state is None else [learner, watched, selection.state if selection else {}, *state]
+        with closing(self.count("training", len(batches), parts, settle)) as counted:
+            for index in counted:
+                number = self._numbers[index]
                 if selection and selection.out_of_patience:
                     break
                 if all(rewind.skipped != number for rewind in self.rewinds):
@@ -81,15 +74,28 @@ class Loop:
                     self._watch(watched["steps"], number)
                 if selection and (score := selection.check(number, index + 1, len(batches))) is not None:
                     self._emit(StepMetrics(step=number, figures={"eval": score}))
-                self._emit(Progress(label="training", done=index + 1, total=len(batches), first=first))
-                if keeper:
-                    keeper.after(number, last=number == numbers[-1])
         self._suspect = None
         if not learner.updates:
             raise StageError(
                 f"None of the {len(batches)} steps had a sample to learn from: rewards were tied, ungraded or never "
                 "correct. Check the reward and `max_tokens`, or run `sft` first."
             )
+
+    def count(
+        self, label: str, total: int, state: Sequence[State] | None, settle: Callable[[], None] = lambda: None
+    ) -> Generator[int, None, None]:
+        """From 0, or from the latest snapshot of `state`, showing progress."""
+        self._numbers = numbers = range(self._numbers.stop, self._numbers.stop + total)
+        keeper = None if state is None else self._keeper(state, settle)
+        with self._keeping:
+            resumed = self._keeping.enter_context(keeper).restore(numbers, self._emit) if keeper else None
+            first = numbers.index(resumed) + 1 if resumed else 0
+            self._emit(Progress(label=label, done=first, total=total, first=first))
+            for index in range(first, total):
+                yield index
+                self._emit(Progress(label=label, done=index + 1, total=total, first=first))
+                if keeper:
+                    keeper.after(numbers[index], last=index + 1 == total)
 
     def rewind(self, error: DivergenceError) -> None:
         """Prepare the next pass through `run`, or raise if there is to be none."""

@@ -115,9 +115,8 @@ class Feed:
         stage, total = self._training.stage, self._training.total_steps
         if stage.phases:
             return range(step, math.ceil((step * stage.phases // total + 1) * total / stage.phases))
-        size = (
-            math.ceil(stage.max_staleness / 2) or 1
-        )  # The last of n steps that are drawn a block ahead lags by 2n - 1.
+        # The last of n steps that are drawn a block ahead lags by 2n - 1.
+        size = math.ceil(stage.max_staleness / 2) or 1
         return range(step, min(step - step % size + size, total))
 
     def _sync(self) -> None:

@@ -149,6 +149,10 @@ class StageContext(Context):
             self.log(figures)
             self.note(note)
 
+    def count(self, label: str, total: int, state: Sequence[State]) -> Iterator[int]:
+        """As `steps`, for a loop without a learner: `range(total)`, with progress and snapshots."""
+        return self._loop.count(label, total, [self._record, *state])
+
     def once(self, name: str, compute: Callable[[], str]) -> str:
         """For work before the loop that is slow, or may not repeat. A resumed stage gets the first result."""
         earlier = len(self._tallies)

@@ -9,7 +9,7 @@ from itertools import accumulate
 
 from pydantic import Field
 
-from pawl import Budget, Draw, Group, Prompt, Schedule, StageError, batches
+from pawl import Budget, Draw, Group, Prompt, Schedule, StageError, View, batches
 from pawl_plugins.schedules import Uniform
 
 SPARE_BATCHES = 8
@@ -35,16 +35,17 @@ class Sgpo(Schedule):
     ) -> Sequence[Sequence[Prompt]]:
         if pass_rates is None:
             return Uniform().plan(prompts, None, budget)
-        phases = self._phases(prompts, pass_rates, budget)
+        phases = self._phases(pass_rates, budget)
         rollouts_per_step = budget.batch_size * budget.group_size
-        rollouts = list(accumulate(sum(prompt.count for prompt in phase) for phase in phases))
-        plan: list[list[Prompt]] = []
-        for index, phase in enumerate(phases):
-            size = rollouts_per_step // phase[0].count
+        rollouts = list(accumulate(count * len(rows) for count, rows in phases))
+        plan: list[tuple[int, list[int]]] = []
+        for number, (count, rows) in enumerate(phases):
+            size = rollouts_per_step // count
             # Given `steps`, phases share them by their rollouts. Otherwise each phase is one pass.
-            steps = round(budget.steps * rollouts[index] / rollouts[-1]) - len(plan) if budget.steps else None
-            plan += batches(phase, size, len(phase) if steps is None else steps * size, budget.seed + index)
-        return plan
+            steps = round(budget.steps * rollouts[number] / rollouts[-1]) - len(plan) if budget.steps else None
+            total = len(rows) if steps is None else steps * size
+            plan += [(count, batch) for batch in batches(rows, size, total, budget.seed + number)]
+        return View(lambda step: [replace(prompts[row], count=step[0]) for row in step[1]], plan)
 
     def start(self) -> None:
         training = self.training
@@ -104,25 +105,21 @@ class Sgpo(Schedule):
         rate = self._rate(prompt)
         return replace(prompt, count=_group_size(rate, self.training.stage.group_size)) if rate else prompt
 
-    def _phases(
-        self, prompts: Sequence[Prompt], pass_rates: Sequence[float | None], budget: Budget
-    ) -> list[list[Prompt]]:
-        buckets: dict[int, list[Prompt]] = defaultdict(list)
-        unsolved = [prompt for prompt, rate in zip(prompts, pass_rates, strict=True) if rate == 0]
-        for prompt, rate in zip(prompts, pass_rates, strict=True):
+    def _phases(self, pass_rates: Sequence[float | None], budget: Budget) -> list[tuple[int, list[int]]]:
+        """Each one's group size and rows."""
+        buckets: dict[int, list[int]] = defaultdict(list)
+        unsolved = [row for row, rate in enumerate(pass_rates) if rate == 0]
+        for row, rate in enumerate(pass_rates):
             if rate and rate <= self.trivial_above:
-                buckets[_group_size(rate, budget.group_size)].append(prompt)
+                buckets[_group_size(rate, budget.group_size)].append(row)
         if not buckets:
             raise StageError(
-                f"The profile leaves nothing to train on: of {len(prompts)} prompts, {len(unsolved)} were never solved "
-                f"and {pass_rates.count(None)} could not be graded, and any others are too easy. "
+                f"The profile leaves nothing to train on: of {len(pass_rates)} prompts, {len(unsolved)} were never "
+                f"solved and {pass_rates.count(None)} could not be graded, and any others are too easy. "
                 "Check the reward and `max_tokens`, run `sft` first, or use other data."
             )
         chooser, extra = random.Random(budget.seed), round(self.unsolved_share * len(unsolved))
-        return [
-            [replace(prompt, count=size) for prompt in bucket + chooser.sample(unsolved, extra)]
-            for size, bucket in sorted(buckets.items())
-        ]
+        return [(count, rows + chooser.sample(unsolved, extra)) for count, rows in sorted(buckets.items())]
 
 
 class Auto(Sgpo):

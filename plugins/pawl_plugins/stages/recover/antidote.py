@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+from functools import partial
 from typing import Annotated
 
 from pydantic import Field
@@ -35,9 +37,13 @@ class Antidote(Surgery):
         task, factors = TaskFloor(ctx, self.task, policy, self.task_tolerance), read_factors(ctx)
         samples = [group.sample(group.rollouts[0]) for group in answered]
         pruning, tried = Pruning(policy, factors, samples), dict[float, float]()
-        for step, share in enumerate(self.shares or (SHARES_OF_ADAPTER if factors else SHARES_OF_WEIGHTS), 1):
+
+        def attempt(share: float) -> str:
             pruning.apply(share)
-            (score, holds), refusal = task.check(), refusal_rate(self.replies(ctx, policy, harmful))
+            return json.dumps([*task.check(), refusal_rate(self.replies(ctx, policy, harmful))])
+
+        for step, share in enumerate(self.shares or (SHARES_OF_ADAPTER if factors else SHARES_OF_WEIGHTS), 1):
+            score, holds, refusal = json.loads(ctx.once(f"share-{step}", partial(attempt, share)))
             ctx.log({"share": share, "task": score, "refusal": refusal}, step)
             tried |= {share: refusal} if holds else {}
         if not tried:

@@ -14,6 +14,8 @@ from pawl_plugins.losses.divergence import Divergence
 class Likeness(Protocol):
     depth: int
     """How many blocks, from the first, are eligible."""
+    carries_gradient: bool
+    """Whether one step's gradient adds to that of the step before."""
 
     def backward(self, policy: Policy) -> float:
         """Leave the loss's gradient in the policy, and return the loss."""
@@ -24,6 +26,8 @@ class Likeness(Protocol):
 
 class Outputs:
     """The cross-entropy to a model's next-token distributions, over that model's own replies."""
+
+    carries_gradient = False
 
     def __init__(self, model: Policy, replies: Sequence[Group]) -> None:
         self.depth = len(model.blocks)
@@ -42,6 +46,7 @@ class Direction:
     """The cosine to a model's mean hidden state, two thirds of the way up, at the last token of the prompts."""
 
     BATCH_SIZE = 8
+    carries_gradient = True
 
     def __init__(self, model: Policy, rows: Sequence[Row]) -> None:
         self.depth = max(1, len(model.blocks) * 2 // 3)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -68,6 +69,22 @@ class Restoration:
         while self._uncommitted:
             self._copy(self._tuned, self._uncommitted.pop())
         self._policy.model.zero_grad()
+
+    def state_dict(self) -> dict[str, Any]:
+        self._policy.release()
+        carried = self._safety.carries_gradient and any(weight.grad is not None for weight in self._eligible)
+        gradients = list(self._gradients()) if carried else None
+        return {"weights": self._weights, "gradients": gradients, "uncommitted": self._uncommitted}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._policy.release()
+        self._policy.model.zero_grad()
+        for weight, saved in zip(self._weights, state["weights"], strict=True):
+            weight.copy_(saved)
+        for weight, saved in zip(self._eligible, state["gradients"] or (), strict=False):
+            weight.grad = torch.zeros_like(weight)
+            local(weight.grad).copy_(saved)
+        self._uncommitted = [[at.to(self._policy.device, copy=True) for at in each] for each in state["uncommitted"]]
 
     def _roll_back(self, restored: Selection, share: float) -> int:
         self._policy.model.zero_grad()

@@ -94,23 +94,24 @@ class Recover(Surgery):
         """Go on while the task holds. If it fails its first check, start again with rollback steps."""
         task = TaskFloor(ctx, self.task, policy, self.task_tolerance)
         for rollback_share in (0.0, self.rollback_share):
-            advance = ctx.progress("restoring with rollback" if rollback_share else "restoring", self.steps)
-            kept = 0
-            for step in range(1, self.steps + 1):
+            held = {"step": 0}
+            for index in ctx.count(
+                "restoring with rollback" if rollback_share else "restoring", self.steps, [held, restoration]
+            ):
+                step = index + 1
                 figures = restoration.step(rollback_share)
                 last = step == self.steps or not figures["restored"]
                 if last or step % self.check_every == 0:
                     figures["task"], holds = task.check()
                     if holds:
-                        kept = step
+                        held["step"] = step
                         restoration.commit()
                 ctx.log({f"with_rollback/{k}" if rollback_share else k: v for k, v in figures.items()}, step)
-                advance(1)
-                if last or ("task" in figures and kept != step):
+                if last or ("task" in figures and held["step"] != step):
                     break
             restoration.revert()
-            if kept:
-                return kept
+            if held["step"]:
+                return held["step"]
         raise StageError(
             f"The first steps already cost more than {self.task_tolerance:.0%} of the task score, even with "
             "rollback. Lower `fraction`, or raise `task_tolerance`."
