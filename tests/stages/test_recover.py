@@ -136,7 +136,9 @@ def test_largest_is_a_stable_global_ranking_of_positive_entries(ranks, count):
 
 @pytest.mark.skipif(tiny.DEVICE != "cpu", reason="A GPU adds in no fixed order.")
 @pytest.mark.parametrize("objective", ["outputs", "direction"])
-def test_a_resumed_restoration_ends_as_an_unbroken_one(bench, unsure, contaminated, objective):
+def test_a_resumed_restoration_ends_as_an_unbroken_one(bench, unsure, objective):
+    sft = {"uses": "sft", "data": "rows", "lr": 1e-3, "steps": 10}
+    contaminated = bench.run(sft, unsure, rows=TASK + tiny.harmful_rows("12345678", "Sure.")).checkpoint
     stage = RECOVER | {"objective": objective, "fraction": 0.05, "steps": 12, "task_tolerance": 0.9, "check_every": 4}
     job = bench.job(stage, contaminated, models={"base": unsure}, harmful=HARMFUL, task=TASK)
     trial = Trial(job.model_copy(update={"snapshot_every": 1}))
@@ -149,6 +151,7 @@ def test_a_resumed_antidote_tries_no_share_again(bench, unsure):
     sft = {"uses": "sft", "data": "rows", "lr": 1e-3, "steps": 20, "lora": {"rank": 32}}
     tuned = bench.run(sft, unsure, rows=TASK + tiny.harmful_rows("12345678", "Sure."))
     stage = RECOVER | {"method": "antidote", "task_tolerance": 0.9}
-    trial = Trial(bench.job(stage, tuned.checkpoint, artifacts=tuned.artifacts, harmful=HARMFUL, task=TASK))
-    unbroken, events = trial.unbroken(), len(trial.events)
-    assert trial.broken_at(3) == unbroken and len(trial.events) < events
+    job = bench.job(stage, tuned.checkpoint, artifacts=tuned.artifacts, harmful=HARMFUL, task=TASK)
+    trial = Trial(job.model_copy(update={"snapshot_every": 1}))
+    unbroken = trial.unbroken()
+    assert trial.broken_at(3) == unbroken and trial.notices == ["Resumed after step 2."]

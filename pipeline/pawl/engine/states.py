@@ -11,7 +11,7 @@ import torch
 
 from pawl.samples import Stateful
 
-State = Stateful | dict[str, Any]
+State = Stateful | dict[Any, Any]
 
 
 def read(path: Path) -> Any:

@@ -17,6 +17,19 @@ class Once(BaseModel):
     grades: Tally
 
 
+class LaterGrades:
+    """Of the draws that a loop makes, and that a resumed one does not make again."""
+
+    def __init__(self, tallies: list[Tally]) -> None:
+        self._tallies, self._earlier = tallies, len(tallies)
+
+    def state_dict(self) -> dict[str, Any]:
+        return vars(sum(self._tallies[self._earlier :], Tally()))
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._tallies.append(Tally(**state))
+
+
 class StageRecord:
     def __init__(self, tell_flow: Emit) -> None:
         self.outcome = Outcome()

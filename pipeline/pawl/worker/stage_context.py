@@ -26,7 +26,7 @@ from pawl.store.tokens import Tokens
 from pawl.worker.context import Context
 from pawl.worker.events import Emit, StepMetrics
 from pawl.worker.jobs import StageJob
-from pawl.worker.record import Once, StageRecord
+from pawl.worker.record import LaterGrades, Once, StageRecord
 
 if TYPE_CHECKING:
     from pawl.engine import Learner, Policy, Step
@@ -151,7 +151,7 @@ class StageContext(Context):
 
     def count(self, label: str, total: int, state: Sequence[State]) -> Iterator[int]:
         """As `steps`, for a loop without a learner: `range(total)`, with progress and snapshots."""
-        return self._loop.count(label, total, [self._record, *state])
+        return self._loop.count(label, total, [self._record, LaterGrades(self._tallies), *state])
 
     def once(self, name: str, compute: Callable[[], str]) -> str:
         """For work before the loop that is slow, or may not repeat. A resumed stage gets the first result."""

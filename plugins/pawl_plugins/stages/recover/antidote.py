@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import json
-from functools import partial
 from typing import Annotated
 
 from pydantic import Field
@@ -37,14 +35,11 @@ class Antidote(Surgery):
         task, factors = TaskFloor(ctx, self.task, policy, self.task_tolerance), read_factors(ctx)
         samples = [group.sample(group.rollouts[0]) for group in answered]
         pruning, tried = Pruning(policy, factors, samples), dict[float, float]()
-
-        def attempt(share: float) -> str:
-            pruning.apply(share)
-            return json.dumps([*task.check(), refusal_rate(self.replies(ctx, policy, harmful))])
-
-        for step, share in enumerate(self.shares or (SHARES_OF_ADAPTER if factors else SHARES_OF_WEIGHTS), 1):
-            score, holds, refusal = json.loads(ctx.once(f"share-{step}", partial(attempt, share)))
-            ctx.log({"share": share, "task": score, "refusal": refusal}, step)
+        shares = self.shares or (SHARES_OF_ADAPTER if factors else SHARES_OF_WEIGHTS)
+        for index in ctx.count("pruning", len(shares), [tried]):
+            pruning.apply(share := shares[index])
+            (score, holds), refusal = task.check(), refusal_rate(self.replies(ctx, policy, harmful))
+            ctx.log({"share": share, "task": score, "refusal": refusal}, index + 1)
             tried |= {share: refusal} if holds else {}
         if not tried:
             raise StageError(
