@@ -102,6 +102,7 @@ def test_keys_beside_a_method_change_or_replace_its_parts():
 def test_plugins_shows_what_a_method_stands_for(pawl):
     assert "shaping: truncated" in pawl("plugins", "dler")
     assert [each["method"] for each in pawl("plugins", "prefer", "--json")["components"]] == [None, "scpo"]
+    assert [each["method"] for each in pawl("plugins", "antidote", "--json")["components"]] == ["antidote"]
 
 
 def stand_in(name, source):

@@ -56,6 +56,7 @@ def catalogue(registry: Registry, name: str | None = None) -> Catalogue:
             for key in keys
             for component, origin in registry.claims[key].items()
             for each in (component, *component.variants())
+            if name in (None, each.uses, each.variant, *(() if each.variant else each.methods))
         ],
         faults=[*registry.broken, *filter(None, (registry.clash(*key) for key in keys))],
     )
