@@ -28,7 +28,7 @@ from pawl.on_policy.stage import OnPolicyStage
 from pawl.on_policy.training import Training
 from pawl.processes import child, exit_with_parent
 from pawl.results import RunResult, StageResult
-from pawl.rollouts import Rollouts, describe
+from pawl.rollouts import describe
 from pawl.samples import (
     Budget,
     Completion,
@@ -83,7 +83,6 @@ __all__ = [
     "Reply",
     "Reward",
     "Rollout",
-    "Rollouts",
     "Row",
     "RunResult",
     "Sample",

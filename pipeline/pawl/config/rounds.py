@@ -6,14 +6,16 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Self
 
+from pawl.components.kinds import Stage
 from pawl.components.options import ModelRef, merge, replaced
+from pawl.config.checks import RELATIVE_MODELS
 from pawl.config.file import entry_name
 from pawl.config.findings import Finding
 from pawl.config.spec import Pipeline
 from pawl.errors import InputError, unknown
 
 MAX_STAGES = 200
-SHARED_KEYS = ("gates", "on_failure", "snapshot_every", "restarts", "timeout", "resources")
+SHARED_KEYS = tuple(key for key in Stage.neighbour_keys if key not in ("name", "retry"))
 """On a group, they hold for each of its stages that does not say otherwise."""
 
 
@@ -48,7 +50,7 @@ class Rounds:
         for entry, (_, name) in zip(pipeline.stages, self.origins, strict=True):
             stages.append(rename(entry))
             latest.pop(entry.name, None)
-            latest |= {name: ModelRef(entry.name)} if name and name not in ("base", "best", "parent") else {}
+            latest |= {name: ModelRef(entry.name)} if name and name not in ("base", *RELATIVE_MODELS) else {}
         return pipeline.model_copy(update={"stages": stages, "release": rename(pipeline.release)})
 
     def placed(self, findings: Iterable[Finding]) -> list[Finding]:

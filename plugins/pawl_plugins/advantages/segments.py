@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from functools import partial
 from statistics import fmean
 
 import numpy as np
@@ -48,7 +48,7 @@ class Segments(Advantage):
             gains = np.repeat(np.diff([*values, rollout.reward]), np.diff([*starts, len(rollout.completion.ids)]))
             return rollout.noting(gain=(gains * self._unsure(rollout)).tolist())
 
-        return [replace(group, rollouts=[valued(group, each) for each in group.rollouts]) for group in groups]
+        return [group.changed(partial(valued, group)) for group in groups]
 
     def compute(self, group: Group) -> list[PerToken]:
         return [rollout.columns.get("gain", 0.0) for rollout in group.rollouts]

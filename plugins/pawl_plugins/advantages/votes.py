@@ -35,8 +35,9 @@ class Votes(Advantage):
 
     def compute(self, group: Group) -> list[float]:
         given = answers(self._reward, group)
-        first_share = self._first_shares.get(str(group.index), self._top_share(group))
-        prompt_weight, counts = self._weight(first_share), votes(given)
+        counts = votes(given)
+        first_share = self._first_shares.get(str(group.index), max(counts.values(), default=0) / len(given))
+        prompt_weight = self._weight(first_share)
         if not counts or max(counts.values()) < self.quorum * len(given):
             return [-self.penalty * prompt_weight] * len(given)
         by_label = [relative([float(answer == label) for answer in given]) for label in counts]

@@ -57,10 +57,9 @@ class Divergence(Loss):
 
     def per_token(self, tokens: Tokens) -> tuple[Tensor, dict[str, Tensor]]:
         loss, whole = tokens.prediction.compare(tokens.teacher, _divergence, self.mix, self.clip, self.top)
-        for now, before in (
-            [(tokens.chosen.detach(), tokens.old), (tokens.old, tokens.sampled)] if self.ratio_cap else ()
-        ):
-            loss = loss * bounded(now - before).exp().clamp(max=self.ratio_cap)
+        if self.ratio_cap:
+            for log_ratio in (tokens.chosen.detach() - tokens.old, tokens.old - tokens.sampled):
+                loss = loss * bounded(log_ratio).exp().clamp(max=self.ratio_cap)
         return loss, {"divergence": whole}
 
 
@@ -89,9 +88,8 @@ class Blended(Loss):
     def per_token(self, tokens: Tokens) -> tuple[Tensor, dict[str, Tensor]]:
         # The paper's slope, on a value that falls as the student nears the target, as a loss is watched to do.
         divergence = -tokens.column("lead")
-        return divergence - (tokens.chosen - tokens.chosen.detach()) * tokens.column("to_come"), {
-            "divergence": divergence
-        }
+        slope = (tokens.chosen - tokens.chosen.detach()) * tokens.column("to_come")
+        return divergence - slope, {"divergence": divergence}
 
 
 def _targets_lead(student: Tensor, teacher: Tensor, ids: Tensor, share: float) -> Tensor:

@@ -101,8 +101,8 @@ class SelfConsistent(_OnPairs):
         return [[Sample.of(prompt, ids).noting(confidence=weight) for ids in sides] for prompt, sides, weight in found]
 
     def pair(self, voters: Group, dissenters: Group) -> tuple[Sequence[int], list[list[int]], float] | None:
-        counts, rollouts = votes(answers(self.reward, voters)), [*voters.rollouts, *dissenters.rollouts]
-        given = zip([*answers(self.reward, voters), *answers(self.reward, dissenters)], rollouts, strict=True)
+        voted, rollouts = answers(self.reward, voters), [*voters.rollouts, *dissenters.rollouts]
+        counts, given = votes(voted), zip([*voted, *answers(self.reward, dissenters)], rollouts, strict=True)
         firsts = {answer: each.completion.ids for answer, each in reversed(list(given)) if answer is not None}
         most, least = counts.most_common(1)[0][0], min(firsts, key=counts.__getitem__)
         lead = (counts[most] - counts[least]) / self.samples

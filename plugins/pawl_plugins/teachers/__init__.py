@@ -35,7 +35,7 @@ Give it again in your own words."""
 @dataclass(frozen=True)
 class Hint:
     template: str
-    solution: str | None = None
+    solution: str = ""
 
 
 class Hinting(Teacher):
@@ -88,14 +88,14 @@ class Hinting(Teacher):
     def copies(self) -> int:
         return int(not (self.model or self._is_the_student))
 
-    def ids(self, row: Row, hint: Hint, room: float) -> tuple[list[int], bool]:
+    def ids(self, row: Row, hint: Hint, room: int) -> tuple[list[int], bool]:
         """The teacher's prompt, and whether the solution lost its opening to fit. The question never does."""
-        renderer, solution = self.policy.renderer, hint.solution or ""
+        renderer, solution = self.policy.renderer, hint.solution
         while True:
             turns = reworded(row, hint.template, solution=solution)
             if len(ids := renderer.prompt(turns, row.get("tools"), **self.template_args)) <= room:
-                return ids, solution != (hint.solution or "")
-            tokens = renderer.ids(solution)[len(ids) - int(room) :]
+                return ids, solution != hint.solution
+            tokens = renderer.ids(solution)[len(ids) - room :]
             if not (solution := solution[-len(renderer.text(tokens)) :][1:] if tokens else ""):
                 raise StageError(
                     f"The teacher's context has no room for a hint on {prompt_messages(row)[-1]['content'][:60]!r}. "
