@@ -122,6 +122,8 @@ def test_the_schema_of_a_new_project_knows_installed_plugins(project):
         ("stages.rlvr.lr=fast", False),
         ("stages.rlvr.uses=rlv", False),
         ("stages.rlvr.reward=maths", False),
+        ("stages.rlvr.reward=org/model", False),
+        ("stages.distill.teacher=base", True),
         ("stages.rlvr.resources.gpu=8", False),
         ("metrics.task.max_token=1", False),
         ("nam=x", False),

@@ -12,6 +12,7 @@ from pawl.config.rounds import SHARED_KEYS
 from pawl.config.spec import Pipeline, StageEntry
 
 TEXT = {"type": "string"}
+OTHER_NAMES = {Reward.kind: ":", Teacher.kind: "/|^base$"}
 
 
 class _Generator(GenerateJsonSchema):
@@ -70,7 +71,7 @@ def pipeline_schema(registry: Registry) -> dict[str, Any]:
     for each in definitions.values():
         if kind := each.pop("kind", None):
             named = {name: by_method(it) for (its, name), it in components.items() if its == kind}
-            each.update(_choice(named, is_open=kind in (Reward.kind, Teacher.kind)))
+            each.update(_choice(named, OTHER_NAMES.get(kind)))
     stages = definition(Pipeline)["properties"]["stages"]
     group = {key: neighbours[key] for key in SHARED_KEYS} | {
         "repeat": {"type": ["integer", "array"]},
@@ -85,9 +86,9 @@ def pipeline_schema(registry: Registry) -> dict[str, Any]:
     return {"$schema": GenerateJsonSchema.schema_dialect, **definition(Pipeline), "$defs": definitions}
 
 
-def _choice(named: dict[str, Any], is_open: bool) -> dict[str, Any]:
+def _choice(named: dict[str, Any], other_names: str | None) -> dict[str, Any]:
     """A reward may also be a function, a list, or a mapping by source, and a teacher may be a model."""
-    name = {"anyOf": [{"enum": sorted(named)}, *([TEXT | {"pattern": "[:/]"}] if is_open else [])]}
+    name = {"anyOf": [{"enum": sorted(named)}, *([TEXT | {"pattern": other_names}] if other_names else [])]}
     options = [{"if": _has("uses", uses), "then": reference} for uses, reference in named.items()]
     return {"if": TEXT, "then": name, "properties": {"uses": name}, "allOf": options}
 
